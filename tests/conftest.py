@@ -3,10 +3,10 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
-from emotionet_jobs import session
-from emotionet_jobs.cli import app
-from emotionet_jobs.demo import lay_out_photos
-from emotionet_jobs.lake import Lake
+from emotionet_jobs.cli.app import app
+from emotionet_jobs.cli.demo import lay_out_photos
+from emotionet_jobs.cluster import session
+from emotionet_jobs.lake.commits import Lake
 
 SHARED = (Path(__file__).parents[2] / "shared" / "data").resolve()
 

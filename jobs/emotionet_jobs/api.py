@@ -13,12 +13,12 @@ import pandas as pd
 import pyarrow as pa
 from PIL import Image, ImageOps
 
-from emotionet_jobs import duck
-from emotionet_jobs.lake import Lake
+from emotionet_jobs.lake import duckdb_views
+from emotionet_jobs.lake.commits import Lake
 from emotionet_schemas.errors import UserError
-from emotionet_udf.coder import ANNOTATED, Coder, Look, row_schema
-from emotionet_udf.face import Pixels
-from emotionet_udf.model import Model
+from emotionet_udf.imaging.picture import Pixels
+from emotionet_udf.photos import ANNOTATED, Coder, Look, row_schema
+from emotionet_udf.recognition.model import Model
 
 if TYPE_CHECKING:
     from pyspark import Broadcast
@@ -92,7 +92,7 @@ def register(
     from pyspark.sql.pandas.functions import arrow_udf
     from pyspark.sql.pandas.types import from_arrow_type
 
-    from emotionet_jobs.spark_views import register_views
+    from emotionet_jobs.lake.spark_views import register_views
 
     if lake is not None:
         register_views(spark, Lake.open(lake))
@@ -111,7 +111,7 @@ def register(
 
 def connect(lake: Location) -> duckdb.DuckDBPyConnection:
     """Return a DuckDB connection with a lake's tables and views as they are now."""
-    connection = duck.connect(Lake.open(lake))
+    connection = duckdb_views.connect(Lake.open(lake))
     return connection.execute("RESET memory_limit")  # a run's modest share would refuse an analyst's large queries
 
 
@@ -125,9 +125,9 @@ def _prepare(spark: "SparkSession", model: Location | None) -> "Broadcast[bytes]
 
 def _code_column(images: pa.Array, broadcast: "Broadcast[bytes]", emotions: bool) -> tuple[pa.Array, pa.RecordBatch]:
     """Code images in a Spark task. Return the rows, and for each the position of its image."""
-    from emotionet_jobs.isolation import Crashed, guarded
-    from emotionet_udf.detection import load_networks
-    from emotionet_udf.udfs import cached_model
+    from emotionet_udf.faces.detection import load_networks
+    from emotionet_udf.spark.isolation import Crashed, guarded
+    from emotionet_udf.spark.udfs import cached_model
 
     if images.type not in (pa.binary(), pa.large_binary(), pa.null()):
         raise UserError(f"annotate takes the bytes of an image, not a {images.type}")

@@ -14,8 +14,8 @@ if __name__ == "__main__":
     from pyspark import daemon
 
     if sys.platform == "linux":  # macOS's libraries do not survive a fork
-        import emotionet_udf.udfs  # noqa: F401
-        from emotionet_jobs.filtering import prepare_worker
+        import emotionet_udf.spark.udfs  # noqa: F401
+        from emotionet_jobs.stages.filter import prepare_worker
 
         prepare_worker()
     gc.freeze()  # Spark collects garbage after each task, and need not look through the modules

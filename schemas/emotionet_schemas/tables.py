@@ -116,3 +116,8 @@ TABLES = {
     "models": MODELS,
     "tombstones": TOMBSTONES,
 }
+
+
+def numbered(rows: pa.Table) -> pa.Table:
+    """Add each row's `position`, by which its order can be restored."""
+    return rows.append_column("position", pa.array(range(rows.num_rows), pa.int64()))

@@ -3,9 +3,9 @@
 import re
 from typing import Any
 
-from emotionet_crawler.api import Ask, Cursor, Page, Service
 from emotionet_crawler.failures import Failure
-from emotionet_crawler.hits import Hit, at, items, text, without_markup
+from emotionet_crawler.sources.hits import Hit, at, items, text, without_markup
+from emotionet_crawler.sources.service import Ask, Cursor, Page, Service
 
 _QUERY = {
     "action": "query",

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from emotionet_crawler.api import Ask, Cursor, Page, Service
 from emotionet_crawler.failures import Failure
-from emotionet_crawler.hits import Hit, at, text
+from emotionet_crawler.sources.hits import Hit, at, text
+from emotionet_crawler.sources.service import Ask, Cursor, Page, Service
 
 # Asking for more of either is answered with HTTP 401.
 _PAGE_SIZE, _DEPTH = 20, 240

@@ -1,8 +1,8 @@
 """A SearXNG instance, which relays other search engines. It seldom knows an author, and never a licence."""
 
-from emotionet_crawler.api import Ask, Cursor, Page, Service
 from emotionet_crawler.failures import Failure
-from emotionet_crawler.hits import Hit, items, text
+from emotionet_crawler.sources.hits import Hit, items, text
+from emotionet_crawler.sources.service import Ask, Cursor, Page, Service
 
 _STRICT = 2
 

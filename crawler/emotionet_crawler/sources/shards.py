@@ -6,7 +6,7 @@ import tarfile
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from emotionet_crawler.hits import Hit, text
+from emotionet_crawler.sources.hits import Hit, text
 from emotionet_schemas.errors import UserError
 
 _IMAGES = ("jpg", "jpeg", "png", "webp")

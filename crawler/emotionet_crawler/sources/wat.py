@@ -10,7 +10,7 @@ from urllib.parse import urljoin
 from warcio.archiveiterator import ArchiveIterator
 from warcio.exceptions import ArchiveLoadFailed
 
-from emotionet_crawler.hits import Hit, at, items, text
+from emotionet_crawler.sources.hits import Hit, at, items, text
 from emotionet_schemas.errors import UserError
 
 AGENT = "CCBot"  # Common Crawl asks those who follow its links to obey the rules for its crawler too

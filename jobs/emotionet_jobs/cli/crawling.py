@@ -11,8 +11,8 @@ import typer
 from emotionet_jobs.cli.options import Format, FormatOption
 
 if TYPE_CHECKING:
-    from emotionet_crawler.concepts import Concept
     from emotionet_crawler.settings import WebSettings
+    from emotionet_crawler.vocabulary.synset import Concept
 
 commands = typer.Typer()
 
@@ -25,8 +25,8 @@ def show_concepts(
     """Show the tree of WordNet concepts under a word, with their synonyms."""
     import pyarrow as pa
 
-    from emotionet_crawler import concepts
-    from emotionet_jobs.output import print_table
+    from emotionet_crawler.vocabulary import concepts
+    from emotionet_jobs.terminal.formats import print_table
     from emotionet_schemas.tables import CONCEPTS
 
     family = concepts.expand([word], sexual=True)

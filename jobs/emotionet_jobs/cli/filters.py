@@ -42,7 +42,7 @@ def with_filters(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def filtered(**options: Any) -> None:
-        from emotionet_jobs.query import Query
+        from emotionet_jobs.analysis.query import Query
 
         given = {name: value for name in _FILTERS if (value := options.pop(name)) is not None}
         command(wanted=Query(**given), **options)

@@ -12,7 +12,7 @@ from emotionet_jobs.cli.options import Format, FormatOption, MasterOption
 from emotionet_schemas.errors import UserError
 
 if TYPE_CHECKING:
-    from emotionet_jobs.labels import Sample
+    from emotionet_jobs.training.labels import Sample
 
 commands = typer.Typer()
 
@@ -63,8 +63,10 @@ def train(
 
     import numpy as np
 
-    from emotionet_jobs import evaluation, progress, session
-    from emotionet_jobs.training import LEAST_EXAMPLES, Trainer
+    from emotionet_jobs.cluster import session
+    from emotionet_jobs.terminal import progress
+    from emotionet_jobs.training import evaluation
+    from emotionet_jobs.training.trainer import LEAST_EXAMPLES, Trainer
     from emotionet_schemas.facs import AUS
 
     _check_writable(out)
@@ -115,9 +117,11 @@ def evaluate(
     """
     import itertools
 
-    from emotionet_jobs import evaluation, output, scorecard, session
-    from emotionet_jobs.training import Trainer
-    from emotionet_udf.model import Model
+    from emotionet_jobs.cluster import session
+    from emotionet_jobs.terminal import formats
+    from emotionet_jobs.training import evaluation, scorecard
+    from emotionet_jobs.training.trainer import Trainer
+    from emotionet_udf.recognition.model import Model
 
     if sum(map(bool, (model, folds, by_database))) > 1:
         raise UserError("choose one of --model, --folds and --by-database")
@@ -147,18 +151,18 @@ def evaluate(
         raise UserError("the test faces are labelled for none of the model's AUs")
     if style is Format.JSON:
         head = {"protocol": protocol, "images": len(results.asked), "faces": len(results.table)}
-        output.print_text([json.dumps(head | card, indent=2), "\n"])
+        formats.print_text([json.dumps(head | card, indent=2), "\n"])
     elif style is Format.CSV:
-        output.print_table(scorecard.flat(card["aus"]), style)
+        formats.print_table(scorecard.flat(card["aus"]), style)
     else:
         head_line = f"{protocol}: {len(results.table):,} faces in {len(results.asked):,} images\n"
-        output.print_text([head_line, *scorecard.as_text(card)])
+        formats.print_text([head_line, *scorecard.as_text(card)])
     if roc:
         scorecard.draw_roc(results, roc)
 
 
 def _samples(labels: list[Path], images: Path | None, least_intensity: int, split: str | None) -> list["Sample"]:
-    from emotionet_jobs.databases import read_labels
+    from emotionet_jobs.training.databases import read_labels
 
     samples = read_labels(labels, images, least_intensity)
     if split is None or split.lower() == _ALL:

@@ -1,0 +1,1 @@
+"""Fetches URLs politely and safely."""

@@ -1,0 +1,1 @@
+"""WordNet's concepts, and the words that stand for them."""

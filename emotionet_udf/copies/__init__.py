@@ -1,0 +1,1 @@
+"""Near-duplicates: hashes propose pairs, and the pixels decide."""

@@ -1,0 +1,1 @@
+"""Pixels to upright crops with landmarks."""

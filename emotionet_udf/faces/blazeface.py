@@ -1,0 +1,138 @@
+"""BlazeFace: proposes where faces are."""
+
+import math
+import struct
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from emotionet_udf.faces.litert import Network, model_file
+from emotionet_udf.imaging.picture import Floats, Picture, Region
+
+GRAIN = 32  # the full-range network takes any multiple of this a side, and its time goes with the area
+# Few shapes, as each needs an interpreter of about 10 MB.
+SMALL_TILE, WIDE_TILE = (64, 64), (128, 192)
+_TILES = ((256, 256), (192, 256), (256, 192), WIDE_TILE, (192, 128), (128, 128), (96, 128), (128, 96), SMALL_TILE)
+_TILE_OVERLAP = 32
+_BEST_FACE = 20
+_CLOSE_UP_SIZE, _CLOSE_UP_MARGIN = 128, 1.2
+_SAME_FACE_IOU = 0.3
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """A square from brows to chin, turned with the eyes."""
+
+    region: Region
+    score: float
+    by_viola_jones: bool = False
+
+
+def scan(picture: Picture, long_side: int, least_score: float) -> list[Proposal]:
+    """Return the faces that the full-range network sees in the picture scaled to `long_side`."""
+    step = max(picture.width, picture.height) / long_side
+    height, width = picture.height / step, picture.width / step
+    tile = min(_TILES, key=lambda tile: math.prod(tile) * _count(height, tile[0]) * _count(width, tile[1]))
+    network = _full_range(*tile)
+    return [
+        proposal
+        for top in _starts(height, tile[0])
+        for left in _starts(width, tile[1])
+        for proposal in _look(network, picture, left * step, top * step, step, least_score)
+    ]
+
+
+def look_at(picture: Picture, face: Region, tile: tuple[int, int], least_score: float) -> list[Proposal]:
+    """Return the faces in one tile around a place, at the scale that suits a face of its size."""
+    step = face.side / _BEST_FACE
+    left, top = face.x - tile[1] / 2 * step, face.y - tile[0] / 2 * step
+    return _look(_full_range(*tile), picture, left, top, step, least_score)
+
+
+def scan_close_up(picture: Picture, least_score: float) -> list[Proposal]:
+    """Return the faces that the short-range network sees. With a margin, it sees one that fills the frame."""
+    side = _CLOSE_UP_MARGIN * max(picture.width, picture.height)
+    left, top = (picture.width - side) / 2, (picture.height - side) / 2
+    return _look(_short_range(), picture, left, top, side / _CLOSE_UP_SIZE, least_score)
+
+
+def load_all() -> None:
+    """Load the networks for every shape of tile."""
+    _short_range()
+    for tile in _TILES:
+        _full_range(*tile)
+
+
+def _count(extent: float, tile: int) -> int:
+    """Return how many tiles cover a side. A sliver of the edge is not worth another."""
+    return max(1, math.ceil((extent - 4 - _TILE_OVERLAP) / (tile - _TILE_OVERLAP)))
+
+
+def _starts(extent: float, tile: int) -> list[float]:
+    count = _count(extent, tile)
+    return [(extent - tile) * index / (count - 1) for index in range(count)] if count > 1 else [(extent - tile) / 2]
+
+
+@dataclass(frozen=True)
+class _Detector:
+    network: Network
+    shape: tuple[int, int]
+    anchors: Floats  # (anchors, 2): the centres that the network's boxes are relative to
+
+
+def _anchors(height: int, width: int, stride: int, count: int) -> Floats:
+    cells = np.indices((height // stride, width // stride), np.float32)[::-1].reshape(2, -1).T
+    return np.repeat((cells + 0.5) * stride, count, axis=0)
+
+
+@cache
+def _full_range(height: int, width: int) -> _Detector:
+    trained = model_file("face_detection/face_detection_full_range_sparse")
+    model = bytearray(trained)
+    for stride in (16, 8, 4):
+        # All layers are convolutions but three enlargements, whose sizes are 8-byte constants in the file.
+        at = trained.index(struct.pack("<3i", 8, 192 // stride, 192 // stride))
+        struct.pack_into("<2i", model, at + 4, height // stride, width // stride)
+    return _Detector(Network(bytes(model), -1, (height, width)), (height, width), _anchors(height, width, 4, 1))
+
+
+@cache
+def _short_range() -> _Detector:
+    shape = _CLOSE_UP_SIZE, _CLOSE_UP_SIZE
+    anchors = np.concatenate([_anchors(*shape, 8, 2), _anchors(*shape, 16, 6)])
+    return _Detector(Network(model_file("face_detection/face_detection_short_range"), -1), shape, anchors)
+
+
+def _look(
+    detector: _Detector, picture: Picture, left: float, top: float, step: float, least_score: float
+) -> list[Proposal]:
+    offsets, logits = detector.network(picture.window(left, top, step, detector.shape))
+    (hits,) = np.nonzero(logits[:, 0] > math.log(least_score / (1 - least_score)))
+    if not len(hits):
+        return []
+    hits = hits[np.argsort(-logits[hits, 0], kind="stable")]
+    scores = 1 / (1 + np.exp(-logits[hits, 0]))
+    boxes = offsets[hits, :8]  # centre, size, right eye, left eye
+    boxes[:, :2] += detector.anchors[hits]
+    overlapping = _iou(boxes) > _SAME_FACE_IOU
+    unused, proposals = scores.copy(), []
+    for best in range(len(hits)):
+        if unused[best]:
+            overlapping[best, best] = True
+            weights = unused * overlapping[best]
+            unused -= weights
+            x, y, width, height, x0, y0, x1, y1 = (weights @ boxes / weights.sum()).tolist()
+            region = Region(left + x * step, top + y * step, max(width, height) * step, math.atan2(y1 - y0, x1 - x0))
+            proposals.append(Proposal(region, float(scores[best])))
+    return proposals
+
+
+def _iou(boxes: Floats) -> Floats:
+    """Return the (n, n) shares of each pair's union that it has in common."""
+    low, high = (boxes[:, :2] - boxes[:, 2:4] / 2).T, (boxes[:, :2] + boxes[:, 2:4] / 2).T
+    across, down = np.maximum(
+        np.minimum(high[:, :, None], high[:, None]) - np.maximum(low[:, :, None], low[:, None]), 0
+    )
+    shared, areas = across * down, boxes[:, 2] * boxes[:, 3]
+    return np.asarray(shared / np.maximum(areas[:, None] + areas - shared, 1e-6))

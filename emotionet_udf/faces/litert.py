@@ -1,0 +1,71 @@
+"""Runs the model files of the mediapipe wheel with LiteRT. mediapipe itself is never imported."""
+
+import importlib.util
+import os
+import struct
+import threading
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+import cv2
+
+from emotionet_schemas.errors import UserError
+from emotionet_udf.imaging.picture import Floats, Pixels
+from emotionet_udf.imaging.stderr import stderr_to
+
+
+class Network:
+    """One network on one thread. `shape` is the (height, width) of its input, if not the model's own."""
+
+    def __init__(self, model: bytes, low: float, shape: tuple[int, int] | None = None) -> None:
+        from ai_edge_litert.interpreter import Interpreter
+
+        with stderr_to(os.devnull):  # LiteRT announces its kernels, and has no switch for that
+            self._interpreter = Interpreter(model_content=model, num_threads=1)
+            given = self._interpreter.get_input_details()[0]["index"]
+            if shape:
+                self._interpreter.resize_tensor_input(given, (1, *shape, 3))
+            self._interpreter.allocate_tensors()
+        self._input = self._interpreter.tensor(given)
+        self._outputs = [output["index"] for output in self._interpreter.get_output_details()]
+        self._low, self._gain = low, (1 - low) / 255
+        self._lock = threading.Lock()
+
+    def __call__(self, rgb: Pixels) -> list[Floats]:
+        """Return the outputs for (height, width, 3) pixels, which are scaled from `low` to 1."""
+        with self._lock:
+            cv2.addWeighted(rgb, self._gain, rgb, 0, self._low, self._input()[0], cv2.CV_32F)  # scales in one pass
+            self._interpreter.invoke()
+            return [self._interpreter.get_tensor(index)[0] for index in self._outputs]
+
+
+@cache
+def model_file(name: str) -> bytes:
+    """Return a model by its path under mediapipe's `modules`."""
+    spec = importlib.util.find_spec("mediapipe")
+    if spec is not None and spec.origin is not None:
+        path = Path(spec.origin).parent / "modules" / f"{name}.tflite"
+        if path.is_file():
+            return path.read_bytes()
+    raise UserError("the face networks are missing: install mediapipe==0.10.14")
+
+
+def with_outputs(model: bytes, tensors: Sequence[int]) -> bytes:
+    """Return a model that also outputs these inner tensors, which the fast kernels would not keep otherwise."""
+
+    def number(at: int) -> int:
+        return int(struct.unpack_from("<i", model, at)[0])
+
+    def follow(at: int) -> int:
+        return at + number(at)
+
+    def third_field(table: int) -> int:
+        # A FlatBuffers table starts with the distance back to its list of field offsets.
+        return table + int(struct.unpack_from("<H", model, table - number(table) + 8)[0])
+
+    slot = third_field(follow(follow(third_field(follow(0))) + 4))  # Model.subgraphs[0].outputs
+    outputs = [*struct.unpack_from(f"<{number(follow(slot))}i", model, follow(slot) + 4), *tensors]
+    patched = bytearray(model + bytes(-len(model) % 4))
+    struct.pack_into("<I", patched, slot, len(patched) - slot)
+    return bytes(patched + struct.pack(f"<{len(outputs) + 1}i", len(outputs), *outputs))

@@ -1,0 +1,152 @@
+"""The one decoder: bytes to upright 8-bit RGB."""
+
+import io
+import math
+import struct
+import warnings
+from functools import cache
+
+import cv2
+import numpy as np
+import pyarrow as pa
+from PIL import ExifTags, Image, UnidentifiedImageError
+
+from emotionet_udf.imaging.picture import Picture, Pixels
+from emotionet_udf.imaging.progressive_jpeg import LEAST_REDUCTION, without_fine_passes
+
+MAX_BYTES = 256 << 20
+MAX_PIXELS = 100_000_000
+MAX_JPEG_PIXELS = 256_000_000  # a JPEG is decoded at reduced size, so a 200-megapixel phone photo is cheap
+MAX_SIDE = 65_535
+SNIFF_BYTES = 256
+FIRST_LOOK = 640  # the least long side at which a JPEG is first decoded
+
+# Pillow's other formats are not photos, and EPS would run Ghostscript on the web's bytes.
+_FORMATS = ("JPEG", "PNG", "GIF", "BMP", "PPM", "WEBP", "TIFF", "AVIF", "HEIF", "JPEG2000")
+_DAMAGE = (
+    OSError,
+    ValueError,
+    SyntaxError,
+    EOFError,
+    RuntimeError,
+    LookupError,
+    ArithmeticError,
+    TypeError,
+    struct.error,
+)
+_TO_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+
+class BadImage(Exception):
+    """Bytes that give no picture. `status` is the word for it in `outcomes`."""
+
+    status = "undecodable"
+
+
+class TooLarge(BadImage):
+    status = "too_large"
+
+
+def sniff(head: bytes, size: int) -> None:
+    """Raise `BadImage` unless a file's first bytes and size could be an image's. No native code runs."""
+    if not size:
+        raise BadImage("the file is empty")
+    _register_formats()
+    tests = (Image.OPEN[name][1] for name in _FORMATS)
+    if len(head) < 16 or not any(accepts and accepts(head[:16]) for accepts in tests):
+        markup = head.lstrip()[:1] == b"<"
+        raise BadImage("HTML or SVG, not a photo" if markup else "not in a known image format")
+    if size > MAX_BYTES:
+        raise TooLarge(f"the file is over the limit of {MAX_BYTES >> 20} MB")
+
+
+def decode(data: bytes, long_side: float = FIRST_LOOK) -> Picture:
+    """Decode an image's first frame. A JPEG comes out reduced, but no smaller than `long_side`."""
+    sniff(data[:SNIFF_BYTES], len(data))
+    try:
+        # Pillow warns of odd metadata that does not matter here.
+        with warnings.catch_warnings(action="ignore"):
+            return _picture(data, long_side)
+    except UnidentifiedImageError:
+        raise BadImage("damaged image: its header cannot be read") from None
+    except Image.DecompressionBombError:
+        raise TooLarge(f"over the limit of {MAX_PIXELS // 10**6} megapixels") from None
+    except MemoryError:
+        raise TooLarge("decoding it ran out of memory") from None
+    except _DAMAGE as error:
+        raise BadImage(f"damaged image: {error}") from None
+
+
+@cache
+def _register_formats() -> None:
+    import pillow_heif
+
+    Image.init()
+    # An image is then one block of memory, which Arrow needs.
+    Image.core.set_use_block_allocator(1)  # type: ignore[attr-defined]
+    pillow_heif.register_heif_opener(thumbnails=False, decode_threads=1)
+    # Pillow refuses at twice this figure. Its default would refuse phone photos that we accept.
+    if Image.MAX_IMAGE_PIXELS is not None:
+        Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_JPEG_PIXELS // 2)
+
+
+def _picture(data: bytes, long_side: float) -> Picture:
+    image: Image.Image = Image.open(io.BytesIO(data), formats=_FORMATS)
+    width, height = image.size
+    is_jpeg = image.format in ("JPEG", "MPO")
+    limit = MAX_JPEG_PIXELS if is_jpeg else MAX_PIXELS
+    if width * height > limit:
+        raise TooLarge(f"{width} x {height} is over the limit of {limit // 10**6} megapixels")
+    if max(width, height) > MAX_SIDE:
+        raise TooLarge(f"{width} x {height} is over the limit of {MAX_SIDE:,} pixels a side")
+    if is_jpeg:
+        share = min(long_side / max(width, height), math.sqrt(MAX_PIXELS / 4 / (width * height)))
+        least = max(1, int(width * share)), max(1, int(height * share))
+        image.draft(None, least)
+        if image.info.get("progressive") and (reduction := round(width / image.width)) >= LEAST_REDUCTION:
+            image = Image.open(io.BytesIO(without_fine_passes(data, reduction)), formats=_FORMATS)
+            image.draft(None, least)
+    image.load()
+    if not is_jpeg:
+        width, height = image.size  # loading turns a TIFF upright by itself
+    reduction = round(max(width, height) / max(image.size))
+    turn = _TO_UPRIGHT.get(_orientation(image))
+    if turn is not None:
+        upright = image.transpose(turn)
+        if upright.size != image.size:
+            width, height = height, width
+        image = upright
+    return Picture(_rgb(image), width, height, reduction)
+
+
+def _orientation(image: Image.Image) -> int:
+    try:
+        return int(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except _DAMAGE:
+        return 1  # broken metadata does not spoil the pixels
+
+
+def _rgb(image: Image.Image) -> Pixels:
+    if image.mode.startswith("I") or image.mode == "F":
+        # Cameras store 10 to 16 bits in such files, so the brightest value tells the scale.
+        values = np.nan_to_num(np.asarray(image, np.float32), posinf=0).clip(0)
+        peak = float(values.max())
+        white = 1.0 if peak <= 1 else 2.0 ** max(8, math.ceil(math.log2(peak + 1))) - 1
+        image = Image.fromarray((values * (255 / white)).round().astype(np.uint8))
+    elif image.has_transparency_data:
+        layer = image.convert("RGBA")
+        image = Image.new("RGB", image.size, "white")
+        image.paste(layer, mask=layer)
+    if image.mode == "L":
+        return np.asarray(cv2.cvtColor(np.asarray(image), cv2.COLOR_GRAY2RGB))
+    # Arrow shows Pillow's own memory, four bytes a pixel. np.asarray would copy it twice, and slowly.
+    padded = pa.array(image if image.mode == "RGB" else image.convert("RGB")).values.buffers()[1]
+    return np.asarray(cv2.cvtColor(np.ndarray((image.height, image.width, 4), np.uint8, padded), cv2.COLOR_RGBA2RGB))

@@ -1,0 +1,1 @@
+"""Fits and scores models. All that imports scikit-learn is here."""

@@ -1,0 +1,1 @@
+"""A vector to labels. Applying a model needs no scikit-learn."""

@@ -1,0 +1,1 @@
+"""Runs the rest inside Spark tasks. All that imports pyspark is here."""

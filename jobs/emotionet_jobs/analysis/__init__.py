@@ -1,0 +1,1 @@
+"""What only reads: queries, status, exports and the inspection of single files."""

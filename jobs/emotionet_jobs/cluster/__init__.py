@@ -1,0 +1,1 @@
+"""Starts Spark, and runs batches of rows on it."""

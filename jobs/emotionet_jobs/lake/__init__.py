@@ -1,0 +1,1 @@
+"""The lake: its storage, commits, packs of bytes, views, erasure and checks."""

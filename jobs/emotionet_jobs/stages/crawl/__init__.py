@@ -1,0 +1,1 @@
+"""The crawl stage: folders, searches and URL lists become sightings, and sightings become downloads."""

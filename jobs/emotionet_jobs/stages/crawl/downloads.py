@@ -1,0 +1,134 @@
+"""Downloads a batch of URLs on Spark. The driver deals out whole hosts, so each budget has one holder at a time."""
+
+import time
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+
+import pyarrow as pa
+from pyspark.sql import SparkSession
+
+from emotionet_crawler import urls
+from emotionet_crawler.download.budgets import Budget, budget_name
+from emotionet_crawler.download.client import normalised
+from emotionet_crawler.download.downloader import Downloader
+from emotionet_crawler.download.frontier import Frontier, Request
+from emotionet_crawler.failures import Failure
+from emotionet_crawler.settings import WebSettings
+from emotionet_crawler.sources import shards, wat
+from emotionet_crawler.sources.hits import EXPLICIT
+from emotionet_jobs.cluster import tasks
+from emotionet_jobs.cluster.tasks import Row
+from emotionet_jobs.lake import appends, duckdb_views
+from emotionet_jobs.lake.commits import Lake
+from emotionet_jobs.lake.packs import ORIGINALS, PackWriter
+from emotionet_jobs.stages.crawl.sightings import SHARD
+from emotionet_schemas.tables import DOWNLOADS
+from emotionet_udf.imaging.decoding import MAX_BYTES, SNIFF_BYTES, BadImage, sniff
+
+_SAMPLES_A_TASK = 5000
+_NO_SECRET = Failure("failed", "its key or password is never stored: give the list again", transient=True)
+_PAUSES = "SELECT host, epoch(max(retry_at)) AS until FROM downloads WHERE retry_at > now() AND host NOTNULL GROUP BY 1"
+_DOMAINS = "SELECT value FROM tombstones WHERE kind = 'domain'"
+
+
+class Fetcher:
+    """Carries budgets, robots.txt rules and half-followed redirects from one batch to the next."""
+
+    def __init__(self, spark: SparkSession, lake: Lake, settings: WebSettings) -> None:
+        self._spark, self._lake, self._settings = spark, lake, settings
+        self._frontier = Frontier()
+        self._under_way: dict[str, Request] = {}
+        self.postponed = False  # some URL's host had had its share of a batch
+        for pause in duckdb_views.select(lake, _PAUSES, ["downloads"]).to_pylist():
+            name = budget_name(pause["host"])
+            self._frontier.budgets.setdefault(name, Budget.of(name, settings)).pause(pause["until"] - time.time())
+
+    def fetch(self, batch: pa.Table) -> list[Row]:
+        """Return a row of `downloads` for each pending URL that is not postponed."""
+        allowed, barred = appends.unforgotten(self._lake, batch)
+        rows = [row | appends.FORGOTTEN for row in barred.to_pylist()]
+        samples, wanted = [], {}
+        for row in allowed.to_pylist():
+            if row["screened"]:
+                rows.append(
+                    row | _failed(Failure("blocked" if row["screened"] == EXPLICIT else "no_face", row["screened"]))
+                )
+            elif row["version"] == SHARD:
+                samples.append(row)
+            elif (refusal := self._enter(row)) is None:
+                wanted[row["url"]] = row
+            elif refusal is not _NO_SECRET or row["first"]:
+                rows.append(row | _failed(refusal))
+        rows += [wanted[url] | outcome for url, outcome in self._download()]
+        if samples:
+            copy, given = partial(_copy_samples, self._lake), pa.Table.from_pylist(samples, batch.schema)
+            copies = tasks.apply(self._spark, given, copy, DOWNLOADS, "Reading shards", _SAMPLES_A_TASK).to_pylist()
+            rows += [sample | copied for sample, copied in zip(samples, copies, strict=True)]
+        now = datetime.now(UTC)
+        # Larger files come first, so that the best of several copies is the one that is kept.
+        rows.sort(key=lambda row: (-(row.get("pack_length") or 0), row["url"]))
+        return [row | {"host": urls.host_of(row["url"]), "fetched_at": now} for row in rows]
+
+    def _enter(self, row: Row) -> Failure | None:
+        """Put a URL on the frontier, or return why it cannot be requested."""
+        if not row["address"] and urls.lacks_secrets(row["url"]):
+            return _NO_SECRET
+        request = Request(row["url"], "", row["mirror"], wat.AGENT if row["from_wat"] else None)
+        try:
+            request.target = normalised(row["address"] or row["url"])
+        except Failure as failure:
+            return failure
+        self._frontier.requests.append(self._under_way.pop(row["url"], request))
+        return None
+
+    def _download(self) -> Iterator[tuple[str, Row]]:
+        frontier, context = self._frontier, self._spark.sparkContext
+        barred = frozenset(duckdb_views.select(self._lake, _DOMAINS, ["tombstones"])["value"].to_pylist())
+        work, used = partial(_download_hand, self._lake, self._settings, barred), set()
+        while hands := frontier.deal(context.defaultParallelism, self._settings):
+            used |= {name for hand in hands for name in hand.budgets}
+            # A hand is one Python object, not rows, and an RDD job starts in a fraction of a query's time.
+            for hand, outcomes in context.parallelize(hands, len(hands)).map(work).collect():
+                frontier.gather(hand)
+                yield from outcomes
+        self.postponed |= bool(frontier.postponed)
+        self._under_way |= {request.url: request for request in frontier.postponed if request.redirects}
+        frontier.end_batch(used)
+
+
+def _download_hand(
+    lake: Lake, settings: WebSettings, barred: frozenset[str], hand: Frontier
+) -> tuple[Frontier, list[tuple[str, Row]]]:
+    with PackWriter(lake, ORIGINALS) as pack:
+        results = Downloader(hand, settings, barred).run()
+        return hand, [(url, _failed(got) if isinstance(got, Failure) else _stored(pack, got)) for url, got in results]
+
+
+def _copy_samples(lake: Lake, samples: Iterator[Row]) -> Iterator[Row]:
+    with PackWriter(lake, ORIGINALS) as pack:
+        for sample in samples:
+            shard, offset, length = shards.place_of(sample["mirror"])
+            try:
+                with Path(shard).open("rb") as file:
+                    file.seek(offset)
+                    data = file.read(min(length, MAX_BYTES + 1))
+            except OSError as error:
+                yield sample | _failed(Failure("failed", f"cannot read its shard: {error.strerror}", transient=True))
+            else:
+                yield sample | _stored(pack, data)
+
+
+def _stored(pack: PackWriter, data: bytes) -> Row:
+    try:
+        sniff(data[:SNIFF_BYTES], len(data))  # Content-Type is too often wrong
+    except BadImage as error:
+        return _failed(Failure(error.status, str(error)))
+    image_id = appends.image_id(data)
+    return {"status": "fetched", "transient": False, "image_id": image_id, **pack.add(image_id, data)}
+
+
+def _failed(failure: Failure) -> Row:
+    retry_at = failure.retry_at and datetime.fromtimestamp(failure.retry_at, UTC)
+    return {"status": failure.status, "detail": failure.detail, "transient": failure.transient, "retry_at": retry_at}

@@ -1,0 +1,152 @@
+"""Matches the captions of URL lists to concepts. Spark reads a large list, and none of it reaches the driver."""
+
+import hashlib
+import math
+import uuid
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pyspark.sql import DataFrame, SparkSession, Window
+from pyspark.sql import functions as F
+from pyspark.sql.pandas.types import from_arrow_schema
+
+from emotionet_crawler.sources.url_lists import hit_in
+from emotionet_crawler.vocabulary.captions import Matcher
+from emotionet_jobs.lake import appends, duckdb_views
+from emotionet_jobs.lake.commits import Lake
+from emotionet_jobs.lake.spark_views import read_table
+from emotionet_jobs.stages.crawl import searches, sightings
+from emotionet_jobs.stages.crawl.list_files import Part, parts_of
+from emotionet_jobs.terminal import progress
+from emotionet_schemas.errors import UserError
+from emotionet_schemas.tables import SIGHTING_KEY, SIGHTINGS
+
+SMALL_BYTES = 4 << 20  # so little is read sooner than a Spark job starts
+_SMALL_ROWS = 200_000
+# How much input makes one file of sightings. A shard is nearly all pixels.
+_BYTES_A_FILE = {sightings.LIST: 128 << 20, sightings.WAT: 1 << 30, sightings.SHARD: 16 << 30}
+_ROWS_A_GROUP = 100_000
+_STAGED = pa.schema([("name", pa.string()), ("rows", pa.int64())])
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Which rows of a list become sightings."""
+
+    keywords: dict[str, list[str]]
+    only_matches: bool
+    crawl_id: str
+
+    def sightings(self, lake: Lake, part: Part) -> Iterator[pa.Table]:
+        matcher, found = Matcher(self.keywords), sightings.Sightings(lake, part.source, self.crawl_id)
+        for batch in part.batches():
+            has_captions = "caption" in batch.schema.names
+            if self.only_matches and not has_captions:
+                raise UserError(
+                    f"{part.path} has no captions to match to a concept: leave --concept out to take it all"
+                )
+            marks = matcher.candidates(batch["caption"]) if has_captions else pa.repeat(False, len(batch))
+            batch = batch.append_column("may_match", marks)
+            for row in (batch.filter(marks) if self.only_matches else batch).to_pylist():
+                words: sightings.Words = [*matcher.matches(row["caption"])] if row["may_match"] else []
+                if (words or not self.only_matches) and (hit := hit_in(row)):
+                    found.add(hit, row["rank"], words or [(None, None)])
+            yield found.take()
+
+
+def read_lists(spark: SparkSession, lake: Lake, files: Sequence[Path], selection: Selection) -> None:
+    """Commit the sightings of these files that the lake lacks."""
+    parts = [part for file in files for part in parts_of(file)]
+    size = sum(file.stat().st_size for file in files)
+    rows = _few_rows(lake, parts, selection) if size <= SMALL_BYTES else None
+    if rows is not None:
+        added = appends.commit_sightings(lake, rows)
+    else:
+        # A large list is remembered, so that a rerun need not read it again.
+        stamps = {file: _stamp(file, selection) for file in files}
+        read = duckdb_views.select(lake, "SELECT cursor FROM searches WHERE keyword IS NULL", ["searches"])[
+            "cursor"
+        ].to_pylist()
+        unread = [part for part in parts if stamps[part.path] not in read]
+        added = _commit_many(spark, lake, unread, selection) if unread else 0
+        if next(sightings.secrets(lake), None) is None:  # or else a rerun needs them
+            step = {"status": "exhausted", "crawl_id": selection.crawl_id}
+            steps = [{"source": Part(f).source, "endpoint": f.as_uri(), "cursor": stamps[f]} | step for f in files]
+            searches.commit_steps(lake, steps)
+    progress.say(f"The lists gave {added:,} new sightings")
+
+
+def _stamp(file: Path, selection: Selection) -> str:
+    info = file.stat()
+    state = (str(file), info.st_size, info.st_mtime_ns, selection.keywords, selection.only_matches)
+    return hashlib.sha256(ascii(state).encode()).hexdigest()[:32]
+
+
+def _few_rows(lake: Lake, parts: Sequence[Part], selection: Selection) -> pa.Table | None:
+    """Return all the sightings, or None if compression hid that they are many."""
+    rows = SIGHTINGS.empty_table()
+    for part in parts:
+        for more in selection.sightings(lake, part):
+            rows = pa.concat_tables([rows, more])
+            if rows.num_rows > _SMALL_ROWS:
+                return None
+    return rows
+
+
+def _commit_many(spark: SparkSession, lake: Lake, parts: Sequence[Part], selection: Selection) -> int:
+    sizes = {part.path: part.path.stat().st_size / _BYTES_A_FILE[part.source] for part in parts}
+    progress.say("Reading the lists on Spark")
+    added, files = 0, max(1, math.ceil(sum(sizes.values())))
+    while True:
+        known = lake.files("sightings")
+        fresh = _unknown(spark, lake, _matches(spark, lake, parts, selection), known, files)
+        staged = fresh.mapInArrow(lambda batches: _stage(lake, batches), from_arrow_schema(_STAGED)).collect()
+        for number, (name, rows) in enumerate(staged, len(known)):
+            if not lake.storage.create(name, lake.file("sightings", number)):
+                break  # another run added sightings, which the rest must be checked against
+            added += rows
+        else:
+            return added
+
+
+def _matches(spark: SparkSession, lake: Lake, parts: Sequence[Part], selection: Selection) -> DataFrame:
+    def read(numbers: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for number in (number for batch in numbers for number in batch["id"].to_pylist()):
+            for rows in selection.sightings(lake, parts[number]):
+                yield from rows.append_column("part", pa.repeat(number, len(rows))).to_batches()
+
+    schema = from_arrow_schema(SIGHTINGS.append(pa.field("part", pa.int64())))
+    return spark.range(len(parts), numPartitions=len(parts)).mapInArrow(read, schema)
+
+
+def _unknown(spark: SparkSession, lake: Lake, matches: DataFrame, known: Sequence[str], files: int) -> DataFrame:
+    """Keep the first copy of each sighting that the lake neither holds nor has forgotten."""
+    if known:
+        old = read_table(spark, lake, "sightings", known).select(*SIGHTING_KEY)
+        same = reduce(lambda a, b: a & b, (matches[name].eqNullSafe(old[name]) for name in SIGHTING_KEY))
+        matches = matches.join(old, on=same, how="left_anti")
+    if lake.numbers("tombstones"):
+        forgotten = read_table(spark, lake, "downloads").where(F.col("status") == "forgotten").select("url")
+        matches = matches.join(forgotten, on="url", how="left_anti")
+    copy = F.row_number().over(Window.partitionBy(*SIGHTING_KEY).orderBy("part", "rank"))
+    firsts = matches.repartition(files, "url").withColumn("copy", copy).where(F.col("copy") == 1)
+    return firsts.select(*SIGHTINGS.names)
+
+
+def _stage(lake: Lake, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Write a partition as one file that is ready to publish, and yield its name."""
+    name, count, group = f"{lake.staging}/{uuid.uuid4().hex}", 0, SIGHTINGS.empty_table()
+    with lake.storage.write(name) as file, pq.ParquetWriter(file, SIGHTINGS, compression="zstd") as writer:
+        for batch in batches:
+            group, count = pa.concat_tables([group, pa.table(batch).cast(SIGHTINGS)]), count + len(batch)
+            if len(group) >= _ROWS_A_GROUP:
+                writer.write_table(group)
+                group = SIGHTINGS.empty_table()
+        if len(group):
+            writer.write_table(group)
+    if count:
+        yield pa.RecordBatch.from_pylist([{"name": name, "rows": count}], _STAGED)

@@ -1,0 +1,1 @@
+"""Prints rows, messages and progress."""

@@ -1,0 +1,1 @@
+"""Reads labels, and trains and evaluates models."""

@@ -1,0 +1,284 @@
+"""Politeness and limits, against real HTTP on loopback. No JVM."""
+
+import base64
+import email.utils
+import pickle
+import shutil
+import socket
+import ssl
+import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from emotionet_crawler import urls
+from emotionet_crawler.download import downloader
+from emotionet_crawler.download.addresses import is_public
+from emotionet_crawler.download.budgets import Budget, budget_name, retry_after
+from emotionet_crawler.download.client import normalised
+from emotionet_crawler.download.downloader import Downloader
+from emotionet_crawler.download.frontier import Frontier, Request
+from emotionet_crawler.download.robots import refusing_tag
+from emotionet_crawler.failures import PRIVATE, Failure
+from emotionet_crawler.settings import WebSettings
+from support.loopback import PHOTO, in_turn, raw, redirect, reply, reset
+
+pytest_plugins = ["support.loopback"]
+seeded = settings(derandomize=True, deadline=None, database=None)
+
+
+def download(wanted, frontier=None, barred=frozenset(), **changes):
+    """Run rounds of two downloaders that share nothing, as two executors do. Results are in order of arrival."""
+    chosen = WebSettings(**{"allow_private_hosts": True, "host_rate": 1000} | changes)
+    frontier, results = frontier or Frontier(), {}
+    frontier.requests = [Request(url, normalised(url)) if isinstance(url, str) else url for url in wanted]
+
+    def work(hand):
+        hand = pickle.loads(pickle.dumps(hand))
+        for url, result in Downloader(hand, chosen, barred).run():
+            assert url not in results
+            results[url] = result
+        return pickle.loads(pickle.dumps(hand))
+
+    while hands := frontier.deal(2, chosen):
+        with ThreadPoolExecutor() as threads:
+            for hand in threads.map(work, hands):
+                frontier.gather(hand)
+    return results
+
+
+def photos_of(site, count):
+    return [f"{site.url}/{number}.jpg" for number in range(count)]
+
+
+@pytest.mark.parametrize(
+    "address",
+    """127.0.0.1 127.9.9.9 0.0.0.0 10.1.2.3 172.16.0.1 192.168.1.1 169.254.169.254 100.64.0.1 192.0.0.192 224.0.0.1
+    255.255.255.255 ::1 :: fe80::1%eth0 fd00::1 fec0::1 ff02::1 ::ffff:127.0.0.1 ::10.0.0.1 64:ff9b::a00:1
+    2002:a00:1::1""".split(),  # noqa: SIM905
+)
+def test_an_address_off_the_open_internet_is_not_public(address):
+    assert not is_public(address)
+
+
+@pytest.mark.parametrize("address", ["8.8.8.8", "172.32.0.1", "2606:4700::1", "::ffff:8.8.8.8", "64:ff9b::808:808"])
+def test_an_address_on_the_open_internet_is_public(address):
+    assert is_public(address)
+
+
+def test_loopback_is_refused_however_it_is_spelt(sites):
+    site = sites()
+    wanted = [f"http://{host}:{site.server_port}/a.jpg" for host in ("127.0.0.1", "localhost", "2130706433", "127.1")]
+    results = download(wanted, allow_private_hosts=False)
+    assert {(results[url].status, results[url].detail) for url in wanted} == {("blocked", PRIVATE)}
+    assert site.log == []
+
+
+def test_a_redirect_to_a_private_address_is_refused(sites, monkeypatch):
+    outside, inside = sites(), sites()
+    monkeypatch.setattr("emotionet_crawler.download.client.is_public", lambda address: address == "127.0.0.1")
+    outside.routes["/0.jpg"] = redirect(f"{inside.url}/a.jpg")
+    [result] = download(photos_of(outside, 1), allow_private_hosts=False).values()
+    assert result.detail == f"{PRIVATE}, after a redirect"
+    assert inside.log == []
+
+
+def test_a_host_keeps_one_budget_when_others_redirect_to_it(sites):
+    first, second, shared = sites(), sites(), sites()
+    shared.routes = {f"/{number}.jpg": reply(PHOTO, delay=0.15) for number in range(6)}
+    for site in (first, second):
+        site.routes = {path: redirect(shared.url + path) for path in shared.routes}
+    results = download([url for site in (first, second, shared) for url in photos_of(site, 6)], host_rate=20)
+    assert list(results.values()) == [PHOTO] * 18
+    assert shared.most_at_once() == 2
+    assert shared.paths().count("/robots.txt") == 1
+
+
+def test_the_rate_holds_across_batches_on_reused_connections(sites):
+    site, frontier = sites(), Frontier()
+    started = time.time()
+    for batch in range(3):
+        download(photos_of(site, 15)[batch::3], frontier, host_rate=20)
+        frontier.end_batch({"127.0.0.1"})
+    assert all(visit.started >= started + number / 20 for number, visit in enumerate(site.log))
+    assert len(site.log) == 16
+    assert len({visit.client_port for visit in site.log}) <= 6
+
+
+def test_robots_txt_may_redirect_to_another_host_and_still_governs_its_own(sites):
+    site, other = sites(), sites()
+    site.routes["/robots.txt"] = redirect(f"{other.url}/rules")
+    other.routes["/rules"] = reply(b"\xef\xbb\xbfUser-agent: EmotioNet\nDisallow: /0\n\nUser-agent: *\nDisallow: /")
+    results = download(photos_of(site, 2) + photos_of(other, 1))
+    assert results[f"{site.url}/0.jpg"].status == "blocked"
+    assert results[f"{site.url}/1.jpg"] == results[f"{other.url}/0.jpg"] == PHOTO
+
+
+@pytest.mark.parametrize(
+    ("answer", "allowed"),
+    [
+        (reply(status=403), True),
+        (redirect("/robots.txt"), True),
+        (reply(status=503), False),
+        (reply(status=429, headers={"Retry-After": "0"}), False),
+        (reset, False),
+        (reply(b"#" * 500_000 + b"\nUser-agent: *\nDisallow: /\n" + b"#" * 500_000), False),
+    ],
+)
+def test_what_a_robots_txt_that_is_missing_unreachable_or_huge_allows(sites, answer, allowed):
+    site = sites()
+    site.routes["/robots.txt"] = answer
+    [result] = download(photos_of(site, 1)).values()
+    assert (result == PHOTO) == ("/0.jpg" in site.paths()) == allowed
+
+
+def test_links_from_common_crawl_obey_its_crawlers_rules_too(sites):
+    site = sites()
+    site.routes["/robots.txt"] = reply(b"User-agent: CCBot\nDisallow: /")
+    plain, linked = photos_of(site, 2)
+    results = download([plain, Request(linked, linked, also_as="CCBot")])
+    assert (results[plain], results[linked].status) == (PHOTO, "blocked")
+
+
+def test_crawl_delay_slows_a_host(sites):
+    site = sites()
+    site.routes["/robots.txt"] = reply(b"User-agent: *\nCrawl-delay: 0.2")
+    started = time.time()
+    download(photos_of(site, 3))
+    assert site.log[3].started >= started + 0.6
+
+
+def test_retry_after_pauses_the_whole_host(sites):
+    site = sites()
+    site.routes["/0.jpg"] = in_turn(reply(status=429, headers={"Retry-After": "1"}), reply(PHOTO))
+    assert list(download(photos_of(site, 3), host_connections=1).values()) == [PHOTO] * 3
+    assert site.log[2].started >= site.log[1].answered + 1
+
+
+def test_a_long_pause_defers_the_hosts_urls_unasked(sites):
+    site = sites()
+    site.routes["/0.jpg"] = reply(status=503, headers={"Retry-After": email.utils.formatdate(time.time() + 3600)})
+    results = download(photos_of(site, 5), host_connections=1)
+    assert site.paths() == ["/robots.txt", "/0.jpg"]
+    assert [result.transient and result.retry_at > time.time() + 3000 for result in results.values()] == [True] * 5
+
+
+def test_a_slow_host_holds_up_no_other_and_is_given_up(sites):
+    slow, quick, also_quick = sites(), sites(), sites()
+    slow.routes = {f"/{number}.jpg": raw(b"HTTP/1.1 200 OK\r\n\r\n", b"x", 0.05) for number in range(30)}
+    results = download(photos_of(slow, 30) + photos_of(quick, 30) + photos_of(also_quick, 5), deadline=0.5)
+    assert list(results.values())[:35] == [PHOTO] * 35
+    assert len(slow.log) <= 11
+    assert "timed out 8 times in a row" in results[f"{slow.url}/29.jpg"].detail
+
+
+def test_a_host_with_more_than_its_share_is_postponed(sites, monkeypatch):
+    monkeypatch.setattr(downloader, "SHARE_SECONDS", 0.1)
+    site, frontier = sites(), Frontier()
+    results = download(photos_of(site, 20), frontier, host_rate=50)
+    assert (len(results), len(frontier.postponed)) == (6, 14)
+
+
+def test_a_mirror_is_tried_when_the_url_fails(sites):
+    site = sites()
+    assert download([Request("key", f"{site.url}/gone", mirror=f"{site.url}/a.jpg")]) == {"key": PHOTO}
+
+
+def test_a_redirect_to_a_forgotten_domain_is_not_followed(sites):
+    site, forgotten = sites(), sites()
+    site.routes["/0.jpg"] = redirect(f"{forgotten.url}/a.jpg")
+    [result] = download(photos_of(site, 1), barred=frozenset(["127.0.0.2"])).values()
+    assert (result.status, forgotten.log) == ("blocked", [])
+
+
+def test_a_password_goes_to_its_own_host_only_and_the_agent_is_honest(sites):
+    site, other = sites(), sites()
+    site.routes["/0.jpg"] = reply(status=302, headers={"Location": f"{other.url}/é.jpg".encode().decode("latin-1")})
+    download([site.url.replace("//", "//me:pw@") + "/0.jpg"], contact="me@example.org")
+    assert site.log[1].headers["Authorization"] == f"Basic {base64.b64encode(b'me:pw').decode()}"
+    assert (other.log[1].path, other.log[1].headers["Authorization"]) == ("/%C3%A9.jpg", None)
+    agent = other.log[0].headers["User-Agent"]
+    assert agent.startswith("emotionet/") and "me@example.org" in agent
+
+
+def test_a_closed_port_is_a_transient_failure():
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        [result] = download([f"http://127.0.0.1:{unused.getsockname()[1]}/a.jpg?key=secret"]).values()
+    assert (result.status, result.detail, result.transient) == ("failed", "connection refused", True)
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl to make a certificate")
+def test_tls_checks_the_certificate_and_its_name_and_keeps_the_deadline(sites, tmp_path, monkeypatch):
+    key, certificate = tmp_path / "key", tmp_path / "certificate"
+    command = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*command.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate, key)
+    site, misnamed = sites(tls=tls), sites(tls=tls)
+    site.routes["/1.jpg"] = raw(b"HTTP/1.1 200 OK\r\n\r\n", b"x", 0.05)
+    assert "bad TLS certificate" in download(photos_of(site, 1))[f"{site.url}/0.jpg"].detail
+    monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(certificate))
+    results = download(photos_of(site, 2) + photos_of(misnamed, 1), deadline=1)
+    assert results[f"{site.url}/0.jpg"] == PHOTO
+    assert results[f"{site.url}/1.jpg"].detail.startswith("timed out")
+    assert "mismatch" in results[f"{misnamed.url}/0.jpg"].detail
+
+
+def test_wikimedias_domains_share_one_budget_that_no_setting_raises():
+    [name] = {budget_name(host) for host in ("upload.wikimedia.org", "thumb.wikimedia.org", "en.wikipedia.org")}
+    budget = Budget.of(name, WebSettings(host_connections=50, host_rate=1000))
+    budget.charge(25_000_000 // 8, started=100)
+    assert (budget.connections, budget.next_at) == (2, 101) and 60 / budget.gap < 200
+    assert budget_name("notwikimedia.org") != name
+
+
+@pytest.mark.parametrize(
+    ("headers", "rule"),
+    [
+        (["noai, max-image-preview:large"], "noai"),
+        (["max-snippet: 5", "NONE"], "none"),
+        (["max-image-preview: none"], None),
+        (["googlebot: nofollow, noindex"], None),
+        (["googlebot: nofollow, emotionet: noimageai"], "noimageai"),
+        (["unavailable_after: Friday, 25 Jun 2100 15:00:00 GMT, noindex"], "noindex"),
+    ],
+)
+def test_x_robots_tag(headers, rule):
+    assert refusing_tag(headers) == rule
+
+
+@pytest.mark.parametrize(
+    "url",
+    ["https://me:SECRET@h/a", "ftp://SECRET@h", "http://h/?api_key=SECRET&b=1", "http://h/?a=1&X-Amz-Signature=SECRET"],
+)
+def test_secrets_leave_a_url(url):
+    stored = urls.without_secrets(url)
+    assert "SECRET" not in stored and urls.lacks_secrets(stored)
+
+
+def test_urls_that_differ_in_a_key_stay_apart_and_others_stay_whole():
+    assert urls.without_secrets("http://h/?key=a.jpg") != urls.without_secrets("http://h/?key=b.jpg")
+    assert urls.without_secrets(url := "http://h/a@2x.jpg?monkey=1&w=3") == url
+
+
+@seeded
+@given(st.lists(st.sampled_from([*"/@:?&=#[]%. é\n\\", "http://", "key=", "h", "80", "hidden"])).map("".join))
+def test_any_text_is_a_url_with_a_host_or_a_failure(text):
+    stored = urls.without_secrets(f"http://{text}")
+    assert urls.without_secrets(stored) == stored
+    try:
+        target = normalised(f"http://{text}")
+    except Failure as failure:
+        assert failure.detail == "malformed address"
+    else:
+        assert urls.host_of(urls.origin_of(target)) == urls.host_of(target) is not None
+
+
+@seeded
+@given(st.text() | st.from_regex(r"[0-9]{1,400}|Mon, [0-9]{1,2} Jan [0-9]{1,9} 00:00:00 [+-][0-9]{4}", fullmatch=True))
+def test_any_retry_after_is_a_bounded_wait_or_none(header):
+    assert 0 <= (retry_after(header) or 0) <= 7 * 24 * 3600

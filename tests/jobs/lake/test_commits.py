@@ -1,0 +1,88 @@
+import json
+import tarfile
+from concurrent.futures import ThreadPoolExecutor
+
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+from emotionet_jobs.lake import appends, duckdb_views, packs, runs
+from emotionet_jobs.lake.commits import MARKER, Lake
+from emotionet_jobs.lake.packs import ORIGINALS, PackReader, PackWriter
+from emotionet_schemas.errors import UserError
+from emotionet_schemas.tables import DOWNLOADS, FORMAT_VERSION
+
+
+@pytest.fixture
+def empty(tmp_path):
+    with runs.writing(Lake.open(tmp_path / "a [1] *lake=", create=True)) as lake:
+        yield lake
+
+
+def downloads(*urls, **columns):
+    row = {"version": "", "status": "fetched", "transient": False} | columns
+    return pa.Table.from_pylist([row | {"url": url} for url in urls], DOWNLOADS)
+
+
+def test_a_number_is_published_once(empty):
+    assert empty.publish("downloads", 0, downloads("first"))
+    assert not empty.publish("downloads", 0, downloads("second"))
+    assert duckdb_views.select(empty, "SELECT url FROM downloads")["url"].to_pylist() == ["first"]
+
+
+def test_racing_writers_neither_lose_nor_double_a_row(empty):
+    def write(start):
+        for first in range(start, 40, 4):
+            appends.commit_downloads(empty, downloads(*map(str, range(first, first + 6))))
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(write, range(4)))
+    assert sorted(pd.read_parquet(empty.storage.path("downloads")).url.astype(int)) == list(range(45))
+    assert empty.numbers("downloads") == list(range(len(empty.files("downloads"))))
+
+
+def test_only_a_transient_failure_leaves_room_for_another_attempt(empty):
+    appends.commit_downloads(empty, downloads("u", status="failed", transient=True))
+    assert appends.commit_downloads(empty, downloads("u")) == 1
+    assert appends.commit_downloads(empty, downloads("u")) == 0
+    assert duckdb_views.select(empty, "SELECT attempt FROM downloads ORDER BY 1")["attempt"].to_pylist() == [1, 2]
+
+
+def test_packs_are_plain_tar_files_that_roll_over(empty, monkeypatch):
+    monkeypatch.setattr(packs, "PACK_BYTES", 2000)
+    contents = [bytes([size % 251]) * size for size in (1, 511, 512, 513, 3000, 7)]
+    with PackWriter(empty, ORIGINALS) as writer:
+        pointers = [writer.add(str(index), data) for index, data in enumerate(contents)]
+    with PackReader(empty) as reader:
+        assert [reader.read(pointer) for pointer in pointers] == contents
+    assert pointers[0]["pack"] != pointers[-1]["pack"]
+    with tarfile.open(empty.storage.path(pointers[0]["pack"])) as archive:
+        assert archive.extractfile("1").read() == contents[1]
+
+
+def test_a_dead_runs_loose_packs_go_and_a_live_runs_stay(empty):
+    def store(lake):
+        with PackWriter(lake, ORIGINALS) as writer:
+            return writer.add("id", b"bytes")
+
+    live = store(empty)
+    with pytest.raises(KeyboardInterrupt), runs.writing(empty) as dying:
+        loose, committed = store(dying), store(dying)
+        appends.commit_downloads(dying, downloads("u", **committed))
+        raise KeyboardInterrupt
+    with runs.writing(empty):
+        assert [empty.storage.exists(pointer["pack"]) for pointer in (live, committed, loose)] == [True, True, False]
+        assert not empty.storage.exists(dying.staging)
+
+
+def test_a_newer_format_is_refused(tmp_path):
+    (tmp_path / MARKER).write_text(json.dumps({"format_version": FORMAT_VERSION + 1}))
+    with pytest.raises(UserError, match="upgrade emotionet"):
+        Lake.open(tmp_path)
+
+
+def test_a_folder_of_other_things_never_becomes_a_lake(tmp_path):
+    (tmp_path / "thesis.tex").touch()
+    with pytest.raises(UserError, match="not a lake"):
+        Lake.open(tmp_path, create=True)
+    assert [path.name for path in tmp_path.iterdir()] == ["thesis.tex"]

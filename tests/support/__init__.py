@@ -1,0 +1,1 @@
+"""What tests and scripts share: servers, pictures, made-up lakes and drills."""
