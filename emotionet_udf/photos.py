@@ -6,7 +6,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from emotionet_schemas.tables import CODING, FACE
+from emotionet_schemas.coding import EMOTION_COLUMNS
+from emotionet_schemas.coding import coding as columns_of
+from emotionet_schemas.tables import FACE
 from emotionet_udf.faces import detection
 from emotionet_udf.faces.face import Face
 from emotionet_udf.imaging.decoding import BadImage
@@ -70,7 +72,7 @@ class Coder:
                     yield row | {"status": ANNOTATED} | coding
 
 
-def row_schema(emotions: bool) -> pa.Schema:
-    coding = [f for f in CODING if f.name != "drawing" and (emotions or not f.name.startswith("emotion"))]
+def row_schema(emotions: bool, aus: Iterable[int] = ()) -> pa.Schema:
+    coding = [f for f in columns_of(aus) if f.name != "drawing" and (emotions or f.name not in EMOTION_COLUMNS)]
     verdict = [("status", pa.string()), ("detail", pa.string()), ("face", pa.int32())]
     return pa.schema([*verdict, *map(FACE.field, _PLACE), *coding])

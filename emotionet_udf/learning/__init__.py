@@ -1,1 +1,1 @@
-"""Fits and scores models. All that imports scikit-learn is here."""
+"""Fits and scores models. Only training imports it, and with it scikit-learn."""

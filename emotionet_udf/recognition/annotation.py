@@ -1,4 +1,4 @@
-"""Turns what a model says of faces into rows of the `CODING` schema."""
+"""Turns what a model says of faces into rows of `emotionet_schemas.coding`."""
 
 import itertools
 from collections.abc import Sequence
@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from emotionet_schemas.coding import coding as columns_of
 from emotionet_schemas.facs import au_column
-from emotionet_schemas.tables import CODING
 from emotionet_udf.faces.face import Crop
 from emotionet_udf.recognition.discriminant import UNGRADED
 from emotionet_udf.recognition.emotions import categorise
@@ -20,7 +20,7 @@ _BATCH = 128
 def annotate(model: Model, crops: Sequence[Crop], emotions: bool = True) -> pa.Table:
     """Return one row for each crop. Whatever the model cannot say is null."""
     batches = [_batch(model, crops[start : start + _BATCH], emotions) for start in range(0, len(crops), _BATCH)]
-    return pa.Table.from_batches(batches, CODING)
+    return pa.Table.from_batches(batches, columns_of(model.aus))
 
 
 def _batch(model: Model, crops: Sequence[Crop], emotions: bool) -> pa.RecordBatch:
@@ -38,4 +38,6 @@ def _batch(model: Model, crops: Sequence[Crop], emotions: bool) -> pa.RecordBatc
     if emotions:
         named = categorise(model.aus, coding.levels, coding.probs)
         columns |= dict(zip(("emotion", "emotion_prob", "emotions"), zip(*named, strict=True), strict=True))
-    return pa.record_batch([columns.get(f.name, pa.nulls(len(crops), f.type)) for f in CODING], schema=CODING)
+    return pa.record_batch(
+        [columns.get(f.name, pa.nulls(len(crops), f.type)) for f in columns_of(model.aus)], schema=columns_of(model.aus)
+    )

@@ -1,7 +1,7 @@
 """The pandas UDF that codes faces with a broadcast model."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -12,7 +12,7 @@ from pyspark.sql import Column
 from pyspark.sql.pandas.functions import pandas_udf
 from pyspark.sql.pandas.types import from_arrow_schema
 
-from emotionet_schemas.tables import CODING
+from emotionet_schemas.coding import coding
 from emotionet_udf.faces.face import Crop
 from emotionet_udf.recognition.annotation import annotate
 from emotionet_udf.recognition.model import Model
@@ -27,17 +27,17 @@ def cached_model(broadcast: Broadcast[bytes]) -> Model:
 
 
 def coding_udf(
-    broadcast: Broadcast[bytes], crops_of: Callable[[pd.DataFrame], Iterator[Crop]], emotions: bool
+    broadcast: Broadcast[bytes], crops_of: Callable[[pd.DataFrame], Iterator[Crop]], emotions: bool, aus: Sequence[int]
 ) -> Callable[[Column], Column]:
-    """Return a UDF from a struct column to `CODING`. `crops_of` yields the crop of each row of a batch."""
+    """Return a UDF from a struct column to `coding(aus)`. `crops_of` yields the crop of each row of a batch."""
 
     def code(rows: pd.DataFrame) -> pd.DataFrame:
-        model, crops, codings = cached_model(broadcast), crops_of(rows), [CODING.empty_table()]
+        model, crops, codings = cached_model(broadcast), crops_of(rows), [coding(aus).empty_table()]
         while some := list(itertools.islice(crops, _CROPS_AT_ONCE)):
             codings.append(annotate(model, some, emotions))
         frame: pd.DataFrame = pa.concat_tables(codings).to_pandas()
         return frame
 
     declare: Any = pandas_udf  # its stubs lack the form from struct to struct
-    udf: Callable[[Column], Column] = declare(code, from_arrow_schema(CODING))
+    udf: Callable[[Column], Column] = declare(code, from_arrow_schema(coding(aus)))
     return udf

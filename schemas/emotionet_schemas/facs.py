@@ -10,12 +10,16 @@ ACTION_UNITS = {
     9: "nose wrinkler",
     10: "upper lip raiser",
     12: "lip corner puller",
+    14: "dimpler",
     15: "lip corner depressor",
     17: "chin raiser",
+    18: "lip pucker",
     20: "lip stretcher",
+    23: "lip tightener",
     24: "lip pressor",
     25: "lips part",
     26: "jaw drop",
+    28: "lip suck",
     43: "eyes closed",
 }
 AUS = tuple(ACTION_UNITS)
@@ -23,6 +27,7 @@ PAPER_AUS = (1, 2, 4, 5, 6, 9, 12, 15, 17, 20, 25, 26)
 INTENSITIES = "ABCDE"
 
 NEUTRAL = "neutral"
+BASIC_EMOTIONS = (NEUTRAL, "happy", "sad", "fearful", "angry", "surprised", "disgusted")
 EMOTIONS = {
     "happy": (12, 25),
     "sad": (4, 15),

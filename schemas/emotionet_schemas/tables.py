@@ -1,10 +1,12 @@
 """The stored tables. docs/tables.md describes each column."""
 
+from collections.abc import Iterable
+
 import pyarrow as pa
 
-from emotionet_schemas.facs import AUS, au_column
+from emotionet_schemas.coding import coding
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _TEXT, _INT, _REAL, _FLAG = pa.string(), pa.int32(), pa.float32(), pa.bool_()
 _TIME = pa.timestamp("us", tz="UTC")
@@ -77,30 +79,24 @@ IMAGES = pa.schema(
         ("faces", pa.list_(pa.struct(FACE))),
         ("fingerprint", pa.binary()),
         *POINTER,
+        ("detector", _TEXT),  # its name and generation; null for the first generation
     ]
 )
 
 # One row for each near-duplicate. `duplicate_of` is never a duplicate itself.
 DUPLICATES = pa.schema(_texts("image_id", "duplicate_of", "detail"))
 
-# What a model says of one face.
-CODING = pa.schema(
-    [
-        ("aus", pa.list_(_INT)),
-        *((au_column(au), _INT) for au in AUS),
-        *((f"{au_column(au)}_prob", _REAL) for au in AUS),
-        *((f"{au_column(au)}_likelihood", _REAL) for au in AUS),
-        ("emotion", _TEXT),
-        ("emotion_prob", _REAL),
-        ("emotions", pa.list_(_TEXT)),
-        ("drawing", _FLAG),
-    ]
-)
 
-ANNOTATIONS = pa.schema([*_texts("image_id", "url", "crawl_id", "model_id"), *FACE, *CODING])
+def annotations(aus: Iterable[int] = ()) -> pa.Schema:
+    """Return the columns of `annotations` under a model that knows these AUs."""
+    return pa.schema([*_texts("image_id", "url", "crawl_id", "model_id"), *FACE, *coding(aus)])
 
-# A row is added when a model has caught up with the lake. The highest `sequence` is the current model.
-MODELS = pa.schema([("model_id", _TEXT), ("sequence", _INT), ("finished_at", _TIME)])
+
+# A row is added when the user makes a choice. The highest `sequence` holds, for running jobs too.
+CHOICES = pa.schema([*_texts("model_id", "detector"), ("sequence", _INT), ("chosen_at", _TIME)])
+
+# A row is added when a model has caught up with the lake. The highest `sequence` is the one that the views show.
+MODELS = pa.schema([("model_id", _TEXT), ("sequence", _INT), ("finished_at", _TIME), ("aus", pa.list_(_INT))])
 
 # `kind` is url, domain or image.
 TOMBSTONES = pa.schema([*_texts("kind", "value"), ("forgotten_at", _TIME)])
@@ -112,10 +108,23 @@ TABLES = {
     "downloads": DOWNLOADS,
     "images": IMAGES,
     "duplicates": DUPLICATES,
-    "annotations": ANNOTATIONS,
+    "annotations": annotations(),
+    "choices": CHOICES,
     "models": MODELS,
     "tombstones": TOMBSTONES,
 }
+
+
+def tables(aus: Iterable[int] = ()) -> dict[str, pa.Schema]:
+    """Return `TABLES` as a lake has them whose model knows these AUs."""
+    return TABLES | {"annotations": annotations(aus)}
+
+
+def conformed(rows: pa.Table, schema: pa.Schema) -> pa.Table:
+    """Return rows in a schema, with null in each column that they lack."""
+    given = set(rows.column_names)
+    columns = [rows[field.name] if field.name in given else pa.nulls(rows.num_rows, field.type) for field in schema]
+    return pa.table(columns, names=schema.names).cast(schema)
 
 
 def numbered(rows: pa.Table) -> pa.Table:

@@ -1,6 +1,8 @@
 """The views, in SQL that Spark and DuckDB both run. Each may use those before it."""
 
-from emotionet_schemas.tables import CODING
+from collections.abc import Iterable
+
+from emotionet_schemas.coding import coding
 
 # One host that answers this many URLs with one picture is serving a placeholder, which shows none of their keywords.
 PLACEHOLDER_URLS = 5
@@ -10,11 +12,12 @@ AUS_ONLY = "_aus"  # ends the id of a model that is run without emotions
 CREDIT = ("licence", "licence_url", "author", "page", "caption", "source")
 
 _FACE = ("face_id", "image_id", "url", "x", "y", "width", "height", "yaw", "pitch", "roll", "viola_jones")
-_FACE_AND_CODING = ", ".join(f"a.{name}" for name in (*_FACE, *CODING.names) if name != "drawing")
+# Rows of lake format 1 have no `prototype`, and their `emotion` is one.
+_DERIVED = {"prototype": "coalesce(a.prototype, CASE WHEN a.neutral_prob IS NULL THEN a.emotion END) AS prototype"}
 # DuckDB's min_by skips a null, which would take each part of a credit from another sighting.
 _CREDIT = ", ".join(f"nullif(min_by(coalesce({name}, ''), preference), '') AS {name}" for name in CREDIT)
 
-VIEWS = {
+_VIEWS = {
     # The model whose rows the views show.
     "current_model": "SELECT model_id FROM models ORDER BY sequence DESC LIMIT 1",
     # An image is out of sight from the moment of its tombstone, before its rows are removed.
@@ -57,7 +60,7 @@ VIEWS = {
     """,
     # Both engines skip this join when no column of it is asked for.
     "expressions": f"""
-        SELECT {_FACE_AND_CODING}, o.concepts, o.lineage, o.keywords, {", ".join(CREDIT)}, a.crawl_id, a.model_id
+        SELECT {{face_and_coding}}, o.concepts, o.lineage, o.keywords, {", ".join(CREDIT)}, a.crawl_id, a.model_id
         FROM current_annotations a LEFT JOIN image_origins o ON o.image_id = a.image_id
         WHERE NOT a.drawing
     """,
@@ -112,3 +115,9 @@ VIEWS = {
         FROM judged
     """,
 }
+
+
+def views(aus: Iterable[int] = ()) -> dict[str, str]:
+    """Return each view's SQL, for a lake whose model knows these AUs."""
+    columns = (_DERIVED.get(name, f"a.{name}") for name in (*_FACE, *coding(aus).names) if name != "drawing")
+    return _VIEWS | {"expressions": _VIEWS["expressions"].format(face_and_coding=", ".join(columns))}

@@ -10,7 +10,7 @@ import pytest
 from emotionet_jobs import api
 from emotionet_jobs.cli.demo import PHOTOS
 from emotionet_schemas.tables import TABLES
-from emotionet_schemas.views import VIEWS
+from emotionet_schemas.views import views
 from support.made_up_lake import make_lake
 from support.videos import make_video
 
@@ -55,4 +55,4 @@ def test_the_page_on_tables_names_every_view_table_and_column(folder):
     named = set(re.findall(r"`(\w+)`", (DOCS / "tables.md").read_text(encoding="utf-8")))
     with api.connect(folder / "lake") as db:
         columns = {column for name in (*TABLES, "expressions", "outcomes") for column in db.view(name).columns}
-    assert {*TABLES, *VIEWS, *(re.sub(r"^au\d\d", "au01", column) for column in columns)} <= named
+    assert {*TABLES, *views(), *(re.sub(r"^au\d\d", "au01", column) for column in columns)} <= named

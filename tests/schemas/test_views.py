@@ -3,8 +3,8 @@ import pytest
 
 from emotionet_jobs.lake import duckdb_views
 from emotionet_jobs.lake.commits import Lake
+from emotionet_jobs.lake.duckdb_views import statements
 from emotionet_jobs.lake.spark_views import register_views
-from emotionet_jobs.lake.view_script import statements
 from support.odd_lake import CC_BY, odd_lake, url
 
 

@@ -7,9 +7,9 @@ from importlib.resources import files
 import numpy as np
 import pytest
 
+from emotionet_schemas.coding import coding
 from emotionet_schemas.errors import UserError
 from emotionet_schemas.facs import AUS, au_column
-from emotionet_schemas.tables import CODING
 from emotionet_udf.faces.detection import read_faces
 from emotionet_udf.faces.face import Crop
 from emotionet_udf.recognition.annotation import annotate
@@ -69,7 +69,7 @@ def test_results_do_not_depend_on_the_batch(model, crops):
 
 
 def test_an_empty_batch_and_no_emotions_keep_the_schema(model, crops):
-    assert annotate(model, []).equals(CODING.empty_table())
+    assert annotate(model, []).equals(coding().empty_table())
     (row,) = annotate(model, crops[:1], emotions=False).to_pylist()
     assert row == annotate(model, crops[:1]).to_pylist()[0] | dict.fromkeys(["emotion", "emotion_prob", "emotions"])
 

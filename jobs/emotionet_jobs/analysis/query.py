@@ -17,7 +17,7 @@ from emotionet_jobs.lake.commits import Lake
 from emotionet_schemas.errors import UserError
 from emotionet_schemas.facs import AUS, EMOTIONS, INTENSITIES, au_column
 from emotionet_schemas.tables import POINTER
-from emotionet_schemas.views import AUS_ONLY, VIEWS
+from emotionet_schemas.views import AUS_ONLY, views
 
 _BATCH_ROWS = 8192
 _FACES_AT_ONCE = 150_000  # DuckDB cannot spill the lists of words that it gathers
@@ -35,8 +35,8 @@ _NARROWED = f"""
         WHERE image_id IN (SELECT image_id FROM chosen UNION ALL SELECT image_id FROM duplicates)
     ),
     sightings AS (SELECT * FROM main.sightings WHERE url IN (SELECT url FROM downloads)),
-    {", ".join(f"{name} AS ({VIEWS[name]})" for name in ("current_annotations", "image_sightings", "image_origins"))},
-    expressions AS ({VIEWS["expressions"]})
+    {", ".join(f"{name} AS ({views()[name]})" for name in ("current_annotations", "image_sightings", "image_origins"))},
+    expressions AS ({views()["expressions"]})
 """
 
 
@@ -100,22 +100,22 @@ class Matches:
 def matching(lake: Lake, query: Query) -> Iterator[Matches]:
     """Yield the answer to a query. A name that means nothing raises `UserError`."""
     emotions = [terms.emotion(text) for text in query.emotions]
-    terms = [term for text in query.aus for term in terms.au_terms(text)]
+    aus = [term for text in query.aus for term in terms.au_terms(text)]
     with duckdb_views.connect(lake) as connection:
         if emotions and not has_emotions(connection):
             raise UserError(
                 "this lake was annotated with --no-emotions and holds AUs only: query it with --au, "
                 "or run `emotionet annotate --emotions`"
             )
-        tests = [*_expression_tests(emotions, terms, query.top_third), *_origin_tests(connection, query)]
+        tests = [*_expression_tests(emotions, aus, query.top_third), *_origin_tests(connection, query)]
         tests += _view_tests(query)
         connection.execute(f"""
             CREATE TEMP TABLE matches AS
-            SELECT face_id, image_id, {_posterior(emotions, terms)} AS posterior, width AS size FROM current_annotations
+            SELECT face_id, image_id, {_posterior(emotions, aus)} AS posterior, width AS size FROM current_annotations
             WHERE {" AND ".join(["NOT drawing", *(f"({condition})" for condition, _ in tests)])}
         """)
         title = "; ".join(words for _, words in tests) or "all faces"
-        yield Matches(connection, len(connection.table("matches")), title, bool(emotions or terms))
+        yield Matches(connection, len(connection.table("matches")), title, bool(emotions or aus))
 
 
 def has_emotions(connection: duckdb.DuckDBPyConnection) -> bool:
@@ -131,17 +131,17 @@ def literals(texts: Iterable[str]) -> str:
 Test = tuple[str, str]
 
 
-def _expression_tests(emotions: list[str], terms: list[AuTerm], top_third: bool) -> Iterator[Test]:
+def _expression_tests(emotions: list[str], aus: list[AuTerm], top_third: bool) -> Iterator[Test]:
     if emotions:
         yield f"emotion IN {literals(emotions)}", " or ".join(emotions)
-    for term in terms:
+    for term in aus:
         graded = f"{au_column(term.au)} {'>=' if term.at_least else '='} {term.level}"
         # A model that was trained on presence alone lists an AU but does not grade it.
         present = f"list_contains(aus, {term.au})"
         absent = f"NOT {present} AND {au_column(term.au)}_prob IS NOT NULL"
         yield graded if term.level else present if term.level is None else absent, str(term)
     if top_third:
-        surest = [_in_top_third(term.au) for term in terms if term.level != 0]
+        surest = [_in_top_third(term.au) for term in aus if term.level != 0]
         for name in emotions:
             surest += [f"(emotion <> '{name}' OR {_in_top_third(au)})" for au in EMOTIONS.get(name, ())]
         if not surest:
@@ -157,9 +157,9 @@ def _in_top_third(au: int) -> str:
     )"""
 
 
-def _posterior(emotions: list[str], terms: list[AuTerm]) -> str:
+def _posterior(emotions: list[str], aus: list[AuTerm]) -> str:
     """Return the probability that a face shows what was asked for, taking the AUs to be independent."""
-    factors = {f"({'1 - ' if term.level == 0 else ''}{au_column(term.au)}_prob)" for term in terms}
+    factors = {f"({'1 - ' if term.level == 0 else ''}{au_column(term.au)}_prob)" for term in aus}
     return " * ".join(sorted(factors | ({"emotion_prob"} if emotions else set()))) or "NULL::FLOAT"
 
 

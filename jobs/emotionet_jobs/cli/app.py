@@ -1,5 +1,7 @@
 """The commands, gathered into one application."""
 
+from typing import Annotated
+
 import typer
 
 from emotionet_jobs.cli import crawling, reading, training, writing
@@ -14,3 +16,20 @@ app = typer.Typer(
 )
 for _module in (writing, crawling, reading, training):
     app.add_typer(_module.commands)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"emotionet {version('emotionet')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version and exit.")
+    ] = False,
+) -> None:
+    """Holds the options that stand before a command."""

@@ -1,14 +1,12 @@
 """The `concepts` command, and the options of a crawl of the web."""
 
-import inspect
-from collections.abc import Callable, Iterator
-from functools import wraps
+from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from emotionet_jobs.cli.options import Format, FormatOption
+from emotionet_jobs.cli.options import Format, FormatOption, option_group
 
 if TYPE_CHECKING:
     from emotionet_crawler.settings import WebSettings
@@ -85,16 +83,4 @@ def _web_settings(
     )
 
 
-def with_web_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command the options above in place of its parameter `web`, which receives them as settings."""
-    options = inspect.signature(_web_settings).parameters
-    parameters = [*(p for p in inspect.signature(command).parameters.values() if p.name != "web"), *options.values()]
-
-    @wraps(command)
-    def run(**arguments: Any) -> None:
-        web = _web_settings(**{name: arguments.pop(name) for name in options})
-        command(web=web, **arguments)
-
-    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return run
+with_web_options = option_group("web", _web_settings)

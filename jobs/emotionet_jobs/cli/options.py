@@ -1,8 +1,11 @@
 """Options that several commands share. Like every module here it imports nothing heavy, so `--help` is quick."""
 
+import inspect
+from collections.abc import Callable
 from enum import StrEnum
+from functools import wraps
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -29,3 +32,32 @@ DetectorOption = Annotated[
 ModelOption = Annotated[
     Path | None, typer.Option("--model", metavar="MODEL", help="A file from `emotionet train`, not the shipped one.")
 ]
+
+
+Command = Callable[..., None]
+
+
+def option_group(name: str, build: Callable[..., object]) -> Callable[[Command], Command]:
+    """Return a decorator that gives a command the options of `build` in place of its parameter `name`.
+
+    That parameter then receives what `build` makes of them.
+    """
+    options = inspect.signature(build).parameters
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def run(**given: Any) -> None:
+            built = build(**{option: given.pop(option) for option in options})
+            command(**given, **{name: built})
+
+        parameters = [
+            parameter.replace(kind=parameter.KEYWORD_ONLY)
+            for own in inspect.signature(command).parameters.values()
+            for parameter in (options.values() if own.name == name else [own])
+        ]
+        # Typer reads a command's options from these two.
+        vars(run)["__signature__"] = inspect.Signature(parameters)
+        run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return run
+
+    return decorate

@@ -105,7 +105,7 @@ def sql(
 def views(lake: LakeOption) -> None:
     """Print the SQL that gives any DuckDB the lake's views."""
     from emotionet_jobs.lake.commits import Lake
-    from emotionet_jobs.lake.view_script import statements
+    from emotionet_jobs.lake.duckdb_views import statements
     from emotionet_jobs.terminal import formats
 
     formats.print_text(f"{statement};\n" for statement in statements(Lake.open(lake)))

@@ -5,6 +5,7 @@ whoever publishes first wins and the loser's rows are the same rows. Any other t
 checks its rows against files 0..N-1, publishes N, and checks again if N was taken.
 """
 
+import hashlib
 import json
 import os
 import re
@@ -19,13 +20,17 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from emotionet_jobs.lake.storage import Storage, storage_at
+from emotionet_schemas.coding import coded_aus
 from emotionet_schemas.errors import UserError
-from emotionet_schemas.tables import FORMAT_VERSION, TABLES
+from emotionet_schemas.tables import FORMAT_VERSION, TABLES, conformed, tables
 
 MARKER = "emotionet-lake.json"
 STAGING = "_staging"
 MODEL_FILES = "model_files"
 _COMMIT = re.compile(r"(?:(.+)-)?(\d{8})\.parquet")
+_AU_COLUMN = re.compile(r"au(\d+)")
+# In the marker, it says that every file has all of today's columns.
+COLUMNS = hashlib.sha256(repr({name: schema.names for name, schema in TABLES.items()}).encode()).hexdigest()[:16]
 
 
 @dataclass(frozen=True)
@@ -50,7 +55,7 @@ class Lake:
             if not create:
                 raise UserError(f"there is no lake at {location}; `emotionet run` makes one")
             lake.storage.make_folder(STAGING)
-            lake.publish_file(MARKER, json.dumps({"format_version": FORMAT_VERSION}).encode())
+            lake.publish_file(MARKER, json.dumps({"format_version": FORMAT_VERSION, "columns": COLUMNS}).encode())
         lake._check_format()
         return lake
 
@@ -64,6 +69,15 @@ class Lake:
                 f"the lake at {self.location} has format {version}, and this emotionet reads up to "
                 f"{FORMAT_VERSION}: upgrade emotionet"
             )
+
+    def is_migrated(self) -> bool:
+        """Tell whether every file has all of today's columns."""
+        return bool(json.loads(self.storage.read(MARKER)).get("columns") == COLUMNS)
+
+    def aus(self) -> list[int]:
+        """Return the AUs that have columns in the views: `AUS`, and any others that the current model knows."""
+        files = self.files("models")
+        return coded_aus((self.read(files[-1])["aus"][0].as_py() or ()) if files else ())
 
     @property
     def storage(self) -> Storage:
@@ -89,9 +103,18 @@ class Lake:
         return f"{table}/{f'{model_id}-' if model_id else ''}{number:08d}.parquet"
 
     def read(self, name: str, columns: list[str] | None = None) -> pa.Table:
-        """Read one committed file."""
+        """Read one committed file. A column of its table that it lacks is null."""
         with self.storage.open(name) as file:
-            return pq.ParquetFile(file).read(columns, use_threads=False)
+            rows = pq.ParquetFile(file).read(columns, use_threads=False)
+        for field in TABLES.get(name.partition("/")[0], ()):
+            if field.name not in rows.column_names and (columns is None or field.name in columns):
+                rows = rows.append_column(field, pa.nulls(rows.num_rows, field.type))
+        return rows
+
+    def schema(self, name: str) -> pa.Schema:
+        """Return the columns that one committed file has."""
+        with self.storage.open(name) as file:
+            return pq.read_schema(file)
 
     def publish(self, table: str, number: int, rows: pa.Table, model_id: str | None = None) -> bool:
         """Commit rows as a table's file `number`. Return False if another run took the number."""
@@ -129,6 +152,7 @@ class Lake:
 
 def parquet_bytes(table: str, rows: pa.Table) -> bytes:
     """Encode rows in a table's declared schema."""
-    schema, sink = TABLES[table], pa.BufferOutputStream()
-    pq.write_table(rows.select(schema.names).cast(schema), sink, compression="zstd", row_group_size=100_000)
+    aus = (int(match[1]) for match in map(_AU_COLUMN.fullmatch, rows.column_names) if match)
+    schema, sink = tables(aus)[table], pa.BufferOutputStream()
+    pq.write_table(conformed(rows, schema), sink, compression="zstd", row_group_size=100_000, write_page_checksum=True)
     return bytes(sink.getvalue().to_pybytes())

@@ -2,7 +2,8 @@
 
 import glob
 import tempfile
-from collections.abc import Sequence
+import textwrap
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import duckdb
@@ -10,8 +11,10 @@ import pyarrow as pa
 
 from emotionet_jobs.lake.commits import Lake
 from emotionet_jobs.lake.storage import Disk
+from emotionet_schemas.errors import UserError
 from emotionet_schemas.tables import TABLES
-from emotionet_schemas.views import VIEWS
+from emotionet_schemas.tables import tables as schemas
+from emotionet_schemas.views import views
 
 MEMORY_LIMIT = "2GB"  # larger joins spill to the temporary folder
 
@@ -29,22 +32,58 @@ def connect(lake: Lake, tables: Sequence[str] | None = None) -> duckdb.DuckDBPyC
     for table in reversed(list(TABLES) if tables is None else tables):
         register(connection, lake, table, lake.files(table))
     if tables is None:
-        for name, query in VIEWS.items():
+        for name, query in views(lake.aus()).items():
             connection.execute(f"CREATE TEMP VIEW {name} AS {query}")
     return connection
 
 
 def register(connection: duckdb.DuckDBPyConnection, lake: Lake, table: str, files: Sequence[str]) -> None:
     """Make these files of a table the view of that name."""
-    paths = [lake.storage.path(name) for name in files]
+    paths, schema = [lake.storage.path(name) for name in files], _schema(lake, table)
     if not paths:
-        connection.register(table, pa.Table.from_batches([], TABLES[table]))  # empty_table() imports pandas
+        connection.register(table, pa.Table.from_batches([], schema))  # empty_table() imports pandas
     elif isinstance(lake.storage, Disk):
-        connection.read_parquet([glob.escape(path) for path in paths], hive_partitioning=False).create_view(table)
+        connection.execute(f"CREATE OR REPLACE VIEW {table} AS {_rows(connection, lake, table, files)}")
     else:
         import pyarrow.dataset as ds
 
-        connection.register(table, ds.dataset(paths, TABLES[table], "parquet", lake.storage.filesystem))
+        connection.register(table, ds.dataset(paths, schema, "parquet", lake.storage.filesystem))
+
+
+def statements(lake: Lake) -> Iterator[str]:
+    """Yield the tables and views as plain SQL, for a DuckDB that runs without this package."""
+    if lake.location.startswith("hdfs:"):
+        raise UserError("DuckDB cannot read HDFS by itself: use `emotionet_jobs.api.connect` in Python")
+    with duckdb.connect() as connection:
+        for table in reversed(TABLES):
+            yield f"CREATE OR REPLACE TEMP VIEW {table} AS {_rows(connection, lake, table, lake.files(table))}"
+    for name, query in views(lake.aus()).items():
+        yield f"CREATE OR REPLACE TEMP VIEW {name} AS\n{textwrap.dedent(query).strip()}"
+
+
+def _schema(lake: Lake, table: str) -> pa.Schema:
+    return schemas(lake.aus())[table] if table == "annotations" else TABLES[table]
+
+
+def _rows(connection: duckdb.DuckDBPyConnection, lake: Lake, table: str, files: Sequence[str]) -> str:
+    """Return a query for these files of a table, with null in any column that one lacks."""
+    root = glob.escape(lake.storage.root) if isinstance(lake.storage, Disk) else f"s3://{lake.storage.root}"
+    paths = ",\n    ".join(str(duckdb.ConstantExpression(f"{root}/{name}")) for name in files)
+    rows = f"FROM read_parquet([\n    {paths}\n], hive_partitioning = false"
+    # Matching columns by name opens every file at once, so it is kept for where they may differ.
+    if files and lake.is_migrated() and (table != "annotations" or _has_usual_columns(lake, files)):
+        return f"{rows})"
+    empty = connection.from_arrow(pa.Table.from_batches([], _schema(lake, table)))
+    nulls = (f'NULL::{kind} AS "{name}"' for name, kind in zip(empty.columns, empty.types, strict=True))
+    nothing = f"SELECT {', '.join(nulls)} WHERE false"
+    return f"{nothing} UNION ALL BY NAME {rows}, union_by_name = true)" if files else nothing
+
+
+def _has_usual_columns(lake: Lake, annotations: Sequence[str]) -> bool:
+    """Tell whether no model, the current one included, has columns for further AUs."""
+    one_a_model = {name.rpartition("-")[0]: name for name in annotations}.values()
+    found = [_schema(lake, "annotations"), *(lake.schema(name) for name in one_a_model)]
+    return all(schema.names == TABLES["annotations"].names for schema in found)
 
 
 def select(lake: Lake, query: str, tables: Sequence[str] | None = None, **rows: pa.Table) -> pa.Table:

@@ -15,7 +15,8 @@ from emotionet_jobs.cluster import tasks
 from emotionet_jobs.lake import duckdb_views
 from emotionet_jobs.lake.commits import MODEL_FILES, Lake
 from emotionet_jobs.lake.packs import PackReader
-from emotionet_schemas.tables import CODING, MODELS, POINTER, numbered
+from emotionet_schemas.coding import coding
+from emotionet_schemas.tables import MODELS, POINTER, numbered
 from emotionet_schemas.views import AUS_ONLY
 from emotionet_udf.faces.face import Crop
 from emotionet_udf.recognition.model import Model
@@ -76,8 +77,10 @@ class Annotator:
         faces = duckdb_views.select(
             lake, _KEPT_FACES, [], batch=batch, copies=lake.read(lake.file("duplicates", number))
         )
-        codings = self._code(faces.select(POINTER.names)) if faces.num_rows else CODING.empty_table()
-        for name in CODING.names:
+        codings = (
+            self._code(faces.select(POINTER.names)) if faces.num_rows else coding(self.choice.model.aus).empty_table()
+        )
+        for name in coding(self.choice.model.aus).names:
             faces = faces.append_column(name, codings[name])
         faces = faces.append_column("model_id", pa.array([self.choice.model_id] * faces.num_rows, pa.string()))
         lake.publish("annotations", number, faces, self.choice.model_id)
@@ -87,6 +90,7 @@ class Annotator:
 
         def fresh() -> pa.Table:
             row = {"model_id": model_id, "sequence": len(lake.numbers("models")), "finished_at": datetime.now(UTC)}
+            row["aus"] = list(self.choice.model.aus)
             return pa.Table.from_pylist([] if current_model_id(lake) == model_id else [row], MODELS)
 
         if not lake.storage.exists(_model_file(model_id)):
@@ -98,7 +102,9 @@ class Annotator:
         return self.spark.sparkContext.broadcast(self.choice.model.to_bytes())
 
     def _code(self, pointers: pa.Table) -> pa.Table:
-        code = coding_udf(self._broadcast, partial(_stored_crops, self.lake), self.choice.emotions)
+        code = coding_udf(
+            self._broadcast, partial(_stored_crops, self.lake), self.choice.emotions, self.choice.model.aus
+        )
         faces = tasks.distribute(self.spark, numbered(pointers), _FACES_A_TASK)
         coded = faces.select("position", code(F.struct(*POINTER.names)).alias("coding")).select("position", "coding.*")
         return tasks.collect(coded, "Annotating", pointers.num_rows).sort_by("position")
