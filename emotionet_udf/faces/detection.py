@@ -57,9 +57,12 @@ def face_of(picture: Picture, fit: mesh.Fit, detector_score: float | None, confi
     points = np.ascontiguousarray(fit.in_image().T)
     left, top = np.maximum(points.min(axis=1), 0).round().astype(int).tolist()
     right, bottom = np.minimum(points.max(axis=1), (picture.width, picture.height)).round().astype(int).tolist()
-    crop = Crop.of(fit.rgb, fit.landmarks, np.concatenate([maps.ravel() for maps in fit.maps]))
+    to_image = fit.region.to_image(CROP_SIZE)
+    corners = np.array([[0, 0], [1, 0], [1, 1], [0, 1]]) * (picture.width, picture.height)
+    outline = (corners - to_image[:, 2]) @ np.linalg.inv(to_image[:, :2]).T
+    crop = Crop.of(fit.rgb, fit.landmarks, np.concatenate([maps.ravel() for maps in fit.maps]), outline)
     box = left, top, right - left, bottom - top
-    return Face(*box, *fit.pose(), detector_score, fit.score, confirmed, crop, fit.region.to_image(CROP_SIZE))
+    return Face(*box, *fit.pose(), detector_score, fit.score, confirmed, crop, to_image)
 
 
 @dataclass

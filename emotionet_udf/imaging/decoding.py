@@ -5,12 +5,14 @@ import math
 import struct
 import warnings
 from functools import cache
+from pathlib import Path
 
 import cv2
 import numpy as np
 import pyarrow as pa
 from PIL import ExifTags, Image, UnidentifiedImageError
 
+from emotionet_schemas.statuses import Status
 from emotionet_udf.imaging.picture import Picture, Pixels
 from emotionet_udf.imaging.progressive_jpeg import LEAST_REDUCTION, without_fine_passes
 
@@ -48,11 +50,17 @@ _TO_UPRIGHT = {
 class BadImage(Exception):
     """Bytes that give no picture. `status` is the word for it in `outcomes`."""
 
-    status = "undecodable"
+    status = Status.UNDECODABLE
 
 
 class TooLarge(BadImage):
-    status = "too_large"
+    status = Status.TOO_LARGE
+
+
+def read_file(path: Path) -> bytes:
+    """Return a file's bytes, or of one that is too large, enough for `decode` to refuse it. Raises `OSError`."""
+    with path.open("rb") as file:
+        return file.read(min(path.stat().st_size or MAX_BYTES, MAX_BYTES) + 1)  # a pipe has no size
 
 
 def sniff(head: bytes, size: int) -> None:

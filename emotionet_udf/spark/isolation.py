@@ -6,10 +6,15 @@ retry runs each row in a child process, so the death of a child tells which row 
 
 import multiprocessing
 import signal
+import traceback
 from collections.abc import Callable
+from functools import partial
 from typing import TypeVar
 
 from pyspark import TaskContext
+
+from emotionet_schemas.statuses import Status
+from emotionet_udf.photos import ImageFaces
 
 T = TypeVar("T")
 
@@ -20,8 +25,16 @@ class Crashed(Exception):
     """The work killed its process."""
 
 
+def examine_guarded(examine: Callable[[bytes], ImageFaces], data: bytes) -> ImageFaces:
+    """Examine an image in a Spark task. One that kills its process is `failed`."""
+    try:
+        return guarded(partial(examine, data))
+    except Crashed as error:
+        return ImageFaces({}, Status.FAILED, f"reading this image {error}")
+
+
 def guarded(work: Callable[[], T], seconds: int = SECONDS_A_ROW) -> T:
-    """Do one row's work in a Spark task. Raises `Crashed`."""
+    """Do one row's work in a Spark task. Raises `Crashed`. An exception of the work's own fails the task."""
     context = TaskContext.get()
     if context is None or context.attemptNumber() == 0:
         return _timed(work, seconds)
@@ -45,21 +58,27 @@ def _in_child(work: Callable[[], T], seconds: int) -> T:
 
     def answer() -> None:
         receiver.close()
-        sender.send(_timed(work, seconds))
+        try:
+            sender.send((_timed(work, seconds), ""))
+        except Exception:  # noqa: BLE001 (raised again in the parent, as a child's own output goes nowhere)
+            sender.send((None, traceback.format_exc()))
 
     child = multiprocessing.get_context("fork").Process(target=answer)
     child.start()
     sender.close()
     try:
         with receiver:
-            result: T = receiver.recv()
-        return result
+            answered: tuple[T, str] = receiver.recv()
     except (EOFError, OSError):
         child.join()
         code = child.exitcode or 0
         if code >= 0:
-            raise RuntimeError("a row's work raised an exception; see the executor's log") from None
+            raise Crashed(f"ended its process with status {code}") from None
         hung = -code == signal.SIGALRM
         raise Crashed(f"took over {seconds} s" if hung else f"crashed with {signal.Signals(-code).name}") from None
     finally:
         child.join()
+    result, trace = answered
+    if trace:
+        raise RuntimeError(f"a row's work raised an exception:\n{trace}")
+    return result

@@ -3,7 +3,8 @@
 import io
 import os
 from collections.abc import Iterator
-from functools import lru_cache, partial
+from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,8 +17,10 @@ from PIL import Image, ImageOps
 from emotionet_jobs.lake import duckdb_views
 from emotionet_jobs.lake.commits import Lake
 from emotionet_schemas.errors import UserError
+from emotionet_schemas.statuses import Status
+from emotionet_udf.imaging.decoding import read_file
 from emotionet_udf.imaging.picture import Pixels
-from emotionet_udf.photos import ANNOTATED, Coder, Look, row_schema
+from emotionet_udf.photos import Coder, examine, row_schema
 from emotionet_udf.recognition.model import Model
 
 if TYPE_CHECKING:
@@ -36,17 +39,15 @@ def annotate_image(
 ) -> pd.DataFrame:
     """Return a row for each photographed face of an image, from left to right.
 
-    `image` is a path, a file's bytes, a Pillow image or an array of RGB or grey bytes. One that cannot be decoded
-    raises `UserError`.
+    `image` is a path, a file's bytes, a Pillow image or an array of RGB or grey bytes. One that cannot be read or
+    decoded raises `UserError`.
     """
     coder = Coder(_model(model), emotions)
-    look = coder.look(_encoded(image))
-    if look.status != "no_face":
-        raise UserError(f"cannot annotate the image: {look.detail}")
-    rows = [row for batch in coder.code([look]) for row in batch if row["status"] == ANNOTATED]
-    faces: pd.DataFrame = (
-        pa.Table.from_pylist(rows, row_schema(emotions)).drop_columns(["status", "detail"]).to_pandas()
-    )
+    found = examine(_encoded(image))
+    if found.status not in (Status.FACES, Status.NO_FACE):
+        raise UserError(f"cannot annotate the image: {found.detail}")
+    rows = [row for batch in coder.code([found]) for row in batch if row["status"] == Status.ANNOTATED]
+    faces: pd.DataFrame = pa.Table.from_pylist(rows, coder.schema).drop_columns(["status", "detail"]).to_pandas()
     return faces
 
 
@@ -67,7 +68,7 @@ def annotate_dataframe(
     if dict(images.dtypes).get(column) != "binary":
         found = ", ".join(f"{name} ({kind})" for name, kind in images.dtypes)
         raise UserError(f"the DataFrame has no binary column {column!r}; it has {found}")
-    added = pa.schema(field.with_name(prefix + field.name) for field in row_schema(emotions))
+    added = pa.schema(field.with_name(prefix + field.name) for field in row_schema(emotions, _model(model).aus))
     kept = [field for field in images.schema if field.name != column]
     if taken := [field.name for field in kept if field.name.lower() in {name.lower() for name in added.names}]:
         raise UserError(f"the DataFrame already has {', '.join(taken)}: pass a prefix, such as prefix='face_'")
@@ -104,7 +105,7 @@ def register(
         return pa.ListArray.from_arrays(offsets, rows.to_struct_array())
 
     declare: Any = arrow_udf  # its stubs lack the form that reads type hints
-    function = declare(annotate, from_arrow_type(pa.list_(pa.struct(row_schema(emotions)))))
+    function = declare(annotate, from_arrow_type(pa.list_(pa.struct(row_schema(emotions, _model(model).aus)))))
     # Spark would otherwise copy the call into each filter on its result, and decode every image again.
     spark.udf.register("annotate", function.asNondeterministic())
 
@@ -126,27 +127,28 @@ def _prepare(spark: "SparkSession", model: Location | None) -> "Broadcast[bytes]
 def _code_column(images: pa.Array, broadcast: "Broadcast[bytes]", emotions: bool) -> tuple[pa.Array, pa.RecordBatch]:
     """Code images in a Spark task. Return the rows, and for each the position of its image."""
     from emotionet_udf.faces.detection import load_networks
-    from emotionet_udf.spark.isolation import Crashed, guarded
+    from emotionet_udf.spark.isolation import examine_guarded
     from emotionet_udf.spark.udfs import cached_model
 
     if images.type not in (pa.binary(), pa.large_binary(), pa.null()):
         raise UserError(f"annotate takes the bytes of an image, not a {images.type}")
     coder = Coder(cached_model(broadcast), emotions)
-    load_networks()  # before `guarded` forks
+    load_networks()  # before anything forks
 
-    def look(source: int) -> Look:
-        try:
-            return guarded(partial(coder.look, images[source].as_py() or b"", source=source))
-        except Crashed as error:
-            return Look({}, "failed", f"reading this image {error}", {"source": source})
-
-    rows = [row for batch in coder.code(map(look, range(len(images)))) for row in batch]
-    return pa.array([row["source"] for row in rows], pa.int64()), pa.RecordBatch.from_pylist(rows, row_schema(emotions))
+    found = (
+        replace(examine_guarded(examine, image.as_py() or b""), labels={"source": source})
+        for source, image in enumerate(images)
+    )
+    rows = [row for batch in coder.code(found) for row in batch]
+    return pa.array([row["source"] for row in rows], pa.int64()), pa.RecordBatch.from_pylist(rows, coder.schema)
 
 
 def _encoded(image: Location | bytes | Pixels | Image.Image) -> bytes:
     if isinstance(image, str | os.PathLike):
-        return Path(image).expanduser().read_bytes()
+        try:
+            return read_file(Path(image).expanduser())
+        except OSError as error:
+            raise UserError(f"cannot read {image}: {error.strerror}") from None
     if isinstance(image, np.ndarray):
         if image.dtype != np.uint8 or image.ndim < 2 or image.shape[2:] not in ((), (3,), (4,)) or not image.size:
             raise UserError(

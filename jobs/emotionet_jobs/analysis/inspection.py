@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 import pyarrow as pa
@@ -13,10 +14,11 @@ from emotionet_jobs.analysis import terms
 from emotionet_jobs.terminal import formats, progress
 from emotionet_schemas.errors import UserError
 from emotionet_schemas.facs import AUS, au_column
+from emotionet_schemas.statuses import Status
 from emotionet_udf.faces import tracking
 from emotionet_udf.faces.face import Crop
-from emotionet_udf.imaging.decoding import MAX_BYTES
-from emotionet_udf.photos import ANNOTATED, Coder, Look, Row, row_schema
+from emotionet_udf.imaging.decoding import read_file
+from emotionet_udf.photos import Coder, ImageFaces, Row, examine
 
 MOST_FACES_DRAWN = 24
 _IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".svg", ".pdf")
@@ -37,7 +39,7 @@ def inspect_files(files: Sequence[Path], coder: Coder, style: str, picture: Path
         if drawing.exists() and any(drawing.samefile(path) for path in files):
             raise UserError(f"drawing to {drawing} would overwrite the photo itself")
     time = [("frame", pa.int32()), ("seconds", pa.float64())] if videos else []
-    schema = pa.schema([("file", pa.string()), *time, *row_schema(coder.emotions)])
+    schema = pa.schema([("file", pa.string()), *time, *coder.schema])
     readable = pa.schema((n, pa.string()) if n == "aus" else schema.field(n) for n in _READABLE if n in schema.names)
     drawn: list[tuple[Row, Crop]] = []
     plotted: list[pa.RecordBatch] = []
@@ -45,7 +47,7 @@ def inspect_files(files: Sequence[Path], coder: Coder, style: str, picture: Path
     def batches() -> Iterator[pa.RecordBatch]:
         looks = (look for path in files for look in (_frames if path in videos else _photo)(path, coder))
         for rows in coder.code(looks):
-            coded = [row for row in rows if row["status"] == ANNOTATED]
+            coded = [row for row in rows if row["status"] == Status.ANNOTATED]
             if picture:
                 drawn.extend(
                     (row, row["faces"][row["face"]].crop) for row in coded[: MOST_FACES_DRAWN + 1 - len(drawn)]
@@ -74,20 +76,20 @@ def inspect_files(files: Sequence[Path], coder: Coder, style: str, picture: Path
         progress.say(f"Wrote {drawing}{more}")
 
 
-def _photo(path: Path, coder: Coder) -> Iterator[Look]:
-    with path.open("rb") as file:
-        look = coder.look(file.read(min(path.stat().st_size or MAX_BYTES, MAX_BYTES) + 1), file=_name(path))
-    look.labels["faces"] = look.faces  # for the picture; no schema has this column
-    yield look
+def _photo(path: Path, coder: Coder) -> Iterator[ImageFaces]:
+    found = examine(read_file(path), coder.detector)
+    yield replace(
+        found, labels={"file": _name(path), "faces": found.faces}
+    )  # no schema has `faces`: it is for the picture
 
 
-def _frames(path: Path, coder: Coder) -> Iterator[Look]:
+def _frames(path: Path, coder: Coder) -> Iterator[ImageFaces]:
     clip, read = tracking.Video(path), 0
     # On a terminal the rows themselves show progress, and a bar would be drawn among them.
     with nullcontext(lambda _: None) if sys.stdout.isatty() else progress.bar("Coding frames", clip.length) as update:
         for read, frame in enumerate(clip.frames(coder.detector), 1):
             labels = {"file": _name(path), "frame": frame.number, "seconds": round(frame.seconds, 4)}
-            yield Look(dict(sorted(frame.faces.items())), labels=labels)
+            yield ImageFaces(dict(sorted(frame.faces.items())), labels=labels)
             update(read)
     if not read:
         raise UserError(f"no frame of {path} can be decoded: it is damaged, or in a codec that OpenCV lacks")

@@ -140,7 +140,10 @@ def test_annotate_image_takes_a_path_bytes_pillow_or_an_array(tmp_path):
     assert api.annotate_image(ROCKET).empty
 
 
-@pytest.mark.parametrize(("image", "message"), [(b"<html>", "HTML"), (np.zeros((3, 64, 64)), "uint8")])
+@pytest.mark.parametrize(
+    ("image", "message"),
+    [("missing.jpg", "cannot read missing.jpg: No such file"), (b"<html>", "HTML"), (np.zeros((3, 64, 64)), "uint8")],
+)
 def test_annotate_image_names_what_is_wrong(image, message):
     with pytest.raises(UserError, match=message):
         api.annotate_image(image)
