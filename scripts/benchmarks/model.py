@@ -16,7 +16,8 @@ from PIL import Image, ImageOps
 from threadpoolctl import threadpool_limits
 
 from emotionet_jobs.training.dataset import central_face
-from emotionet_jobs.training.labels import TEST, read_csv
+from emotionet_jobs.training.label_files import read_table
+from emotionet_jobs.training.labels import TEST, level_matrix
 from emotionet_schemas.facs import AUS, PAPER_AUS, au_column
 from emotionet_udf.faces.detection import read_faces
 from emotionet_udf.faces.face import Crop
@@ -77,9 +78,9 @@ def main() -> None:
     parser.add_argument("--openface", type=Path)
     arguments = parser.parse_args()
     model = Model.load(arguments.model)
-    samples = [sample for sample in read_csv(arguments.labels) if sample.split == TEST and sample.photo is not False]
-    found = {sample: crop for sample in samples if (crop := crop_of(Path(sample.path).read_bytes()))}
-    paths, truth = [sample.path for sample in found], np.array([sample.levels for sample in found])
+    samples = [sample for sample in read_table(arguments.labels) if sample.split == TEST and sample.photo is not False]
+    found = {at: crop for at, sample in enumerate(samples) if (crop := crop_of(Path(sample.path).read_bytes()))}
+    paths, truth = [samples[at].path for at in found], level_matrix(samples, AUS)[list(found)]
     before = coded(model, list(found.values()))
     start = time.process_time()
     annotate(model, list(found.values()))

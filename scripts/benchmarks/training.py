@@ -14,8 +14,9 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from emotionet_jobs.training.labels import Sample, read_csv
-from emotionet_schemas.facs import AUS, PAPER_AUS
+from emotionet_jobs.training.label_files import read_table
+from emotionet_jobs.training.labels import Sample
+from emotionet_schemas.facs import PAPER_AUS
 from support.launch import EMOTIONET, ENVIRONMENT
 
 SUBJECTS, SIDE = 27, 256
@@ -35,7 +36,7 @@ def write_subject(root: Path, name: str, samples: list[Sample], frames: int) -> 
         video.write(cv2.warpAffine(photos[at], move, (SIDE, SIDE)))
     video.release()
     for au in PAPER_AUS:
-        lines = (f"{frame},{max(0, samples[at].levels[AUS.index(au)])}\n" for frame, at in enumerate(shown, 1))
+        lines = (f"{frame},{samples[at].levels.get(au, 0)}\n" for frame, at in enumerate(shown, 1))
         (labels / f"{name}_au{au}.txt").write_text("".join(lines))
 
 
@@ -55,7 +56,9 @@ def main() -> None:
     parser.add_argument("--frames", type=int, default=130_000)
     parser.add_argument("--master", default="local[2]")
     arguments = parser.parse_args()
-    samples = [sample for sample in read_csv(arguments.labels) if sample.photo is not False and sample.split != "test"]
+    samples = [
+        sample for sample in read_table(arguments.labels) if sample.photo is not False and sample.split != "test"
+    ]
     with tempfile.TemporaryDirectory() as folder:
         root = Path(folder)
         for subject in range(SUBJECTS):

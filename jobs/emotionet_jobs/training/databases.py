@@ -8,7 +8,8 @@ from pathlib import Path
 from zipfile import BadZipFile
 
 from emotionet_crawler.sources.tabular import Cells, read_lines, read_rows
-from emotionet_jobs.training.labels import Sample, au_columns, in_order, number, parse_level, presence, read_csv
+from emotionet_jobs.training.label_files import read_table
+from emotionet_jobs.training.labels import Sample, au_columns, number, parse_level, presence
 from emotionet_schemas.errors import UserError
 from emotionet_schemas.facs import AUS
 from emotionet_udf.recognition.discriminant import ABSENT, UNCODED, UNGRADED
@@ -26,7 +27,7 @@ def read_labels(paths: Sequence[Path], images: Path | None = None, least_intensi
     for path in paths:
         before = len(samples)
         for sample in _read(path.absolute(), images):
-            levels = tuple(ABSENT if ABSENT < level < least_intensity else level for level in sample.levels)
+            levels = {au: ABSENT if n < least_intensity else n for au, n in sample.levels.items() if n != UNCODED}
             samples.append(sample._replace(levels=levels))
         if len(samples) == before:
             raise UserError(f"{path} holds no labelled image")
@@ -37,7 +38,7 @@ def _read(path: Path, images: Path | None) -> Iterable[Sample]:
     if not path.exists():
         raise UserError(f"there is no file or folder {path}")
     if not path.is_dir():
-        return _emotionet([path], images or path.parent) if _is_emotionet(path) else read_csv(path, images)
+        return _emotionet([path], images or path.parent) if _is_emotionet(path) else read_table(path, images)
     readers: dict[str, Callable[[Path, Path], Iterable[Sample]]] = {
         "ActionUnit_Labels": _disfa,
         "Labels": _disfa_plus,
@@ -49,7 +50,7 @@ def _read(path: Path, images: Path | None) -> Iterable[Sample]:
         if (path / folder).is_dir():
             return reader(path / folder, (images or path).absolute())
     if (path / "labels.csv").is_file():
-        return read_csv(path / "labels.csv", images)
+        return read_table(path / "labels.csv", images)
     if lists := _files(path, "dataFile_*.txt") + _files(path, "*/dataFile_*.txt") + _files(path, "EmotioNet_FACS*"):
         return _emotionet(lists, images or path)
     raise UserError(f"{path} holds none of: labels.csv, {', '.join(readers)}, dataFile_*.txt, EmotioNet_FACS*")
@@ -64,7 +65,7 @@ def _disfa(labels: Path, root: Path) -> Iterator[Sample]:
             for frame, (line, cells) in enumerate(_pairs(file)):
                 frames[frame][au] = parse_level(cells[1], file, line)
         for frame, levels in frames.items():
-            yield Sample(video, f"disfa/{folder.name}", "disfa", in_order(levels), frame)
+            yield Sample(video, f"disfa/{folder.name}", "disfa", levels, frame)
 
 
 def _disfa_plus(labels: Path, root: Path) -> Iterator[Sample]:
@@ -75,7 +76,7 @@ def _disfa_plus(labels: Path, root: Path) -> Iterator[Sample]:
                 images[cells[0]][au] = parse_level(cells[1], file, line)
         for name, levels in images.items():
             image = root / "Images" / trial.relative_to(labels) / name
-            yield Sample(str(image), f"disfa/{trial.parent.name}", "disfa+", in_order(levels))  # DISFA's people
+            yield Sample(str(image), f"disfa/{trial.parent.name}", "disfa+", levels)  # DISFA's people
 
 
 def _ck_plus(labels: Path, root: Path) -> Iterator[Sample]:
@@ -96,7 +97,7 @@ def _listed(labels: Path, images: Path, database: str, aus: Sequence[int], ungra
             if int(au) in levels:
                 levels[int(au)] = UNGRADED if au in ungraded else parse_level(cells[1], file, line) or UNGRADED
         image = images / file.relative_to(labels).with_name(file.name.replace("_facs.txt", ".png"))
-        yield Sample(str(image), f"{database}/{file.parents[1].name}", database, in_order(levels))
+        yield Sample(str(image), f"{database}/{file.parents[1].name}", database, levels)
 
 
 def _bp4d(labels: Path, root: Path) -> Iterator[Sample]:
@@ -121,7 +122,7 @@ def _bp4d(labels: Path, root: Path) -> Iterator[Sample]:
             levels = {au: presence(parse_level(cells[columns[au]], file, line)) for au in AUS if au in columns}
             levels |= {au: grades[au, frame] for au in AUS if grades.get((au, frame), UNCODED) != UNCODED}
             image = images.get((file.stem, frame), root / file.stem.replace("_", "/") / f"{cells[0]}.jpg")
-            yield Sample(str(image), f"bp4d/{file.stem.partition('_')[0]}", "bp4d", in_order(levels))
+            yield Sample(str(image), f"bp4d/{file.stem.partition('_')[0]}", "bp4d", levels)
 
 
 def _is_emotionet(path: Path) -> bool:
@@ -143,7 +144,7 @@ def _emotionet(lists: Sequence[Path], root: Path) -> Iterator[Sample]:
                 cells += [""] * max(columns.values())
                 levels = {au: presence(parse_level(cells[at], file, line)) for au, at in columns.items()}
                 name = url.rpartition("/")[2]
-                yield Sample(str(images.get(name, root / name)), url, "emotionet", in_order(levels))
+                yield Sample(str(images.get(name, root / name)), url, "emotionet", levels)
 
 
 def _starts_emotionet(cells: Cells) -> bool:

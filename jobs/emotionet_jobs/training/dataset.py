@@ -19,7 +19,7 @@ from pyspark.sql import SparkSession
 from emotionet_jobs.cluster import tasks
 from emotionet_jobs.cluster.tasks import Row
 from emotionet_jobs.terminal import progress
-from emotionet_jobs.training.labels import Sample
+from emotionet_jobs.training.labels import Sample, labelled_aus, level_matrix
 from emotionet_schemas.errors import UserError
 from emotionet_udf.faces import detection
 from emotionet_udf.faces.face import Crop, Face
@@ -62,9 +62,10 @@ class Faces:
                 raise UserError(f"cannot keep the features in {tempfile.gettempdir()}: {error.strerror}") from None
             parts.append(found.drop_columns(["data", "problem"]).to_pandas())
         found = pd.concat(parts, ignore_index=True)
-        self.table = found.join(pd.DataFrame(samples), on="sample")
+        self.table = found.join(pd.DataFrame(samples).drop(columns=["levels", "columns"]), on="sample")
         self.table["digest"] = np.frombuffer(b"".join(found["digest"]), "<u8")
-        self.levels = np.array(self.table.pop("levels").tolist(), np.int32)
+        self.aus = labelled_aus(samples)
+        self.levels = level_matrix(samples, self.aus)[found["sample"]]
 
     def read(self, rows: Indices, columns: Indices | slice = slice(None)) -> Floats:
         size = 2 * self.space.size

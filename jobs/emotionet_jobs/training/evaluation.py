@@ -97,6 +97,7 @@ def try_model(spark: SparkSession, model: Model, samples: Sequence[Sample]) -> R
 
 def _code(model: Model, faces: Faces, rows: Indices) -> Iterator[Results]:
     columns = [AUS.index(au) for au in model.aus]
+    truth = pd.DataFrame(faces.levels, columns=faces.aus).reindex(columns=AUS, fill_value=UNCODED).to_numpy()
     for start in range(0, len(rows), _CHUNK):
         chunk = rows[start : start + _CHUNK]
         features = faces.read(chunk)
@@ -110,7 +111,7 @@ def _code(model: Model, faces: Faces, rows: Indices) -> Iterator[Results]:
             # A borrowed screen may have seen these faces.
             drawing=model.screen.code(features).present[:, 0] * 1.0 if model.own_screen else np.nan,
         )
-        yield Results([], table, faces.levels[chunk], coding)
+        yield Results([], table, truth[chunk], coding)
 
 
 def _joined(asked: list[Sample], parts: Sequence[Results]) -> Results:

@@ -13,9 +13,8 @@ from scipy import linalg
 
 from emotionet_jobs.terminal import progress
 from emotionet_jobs.training.dataset import Faces, crops_of
-from emotionet_jobs.training.labels import Sample
+from emotionet_jobs.training.labels import Sample, labelled_aus, level_matrix
 from emotionet_schemas.errors import UserError
-from emotionet_schemas.facs import AUS
 from emotionet_udf.faces.face import Crop
 from emotionet_udf.features import gabor
 from emotionet_udf.features.space import FaceSpace, Region
@@ -87,13 +86,13 @@ class Trainer:
         if min((kinds == 0).sum(), (kinds == 1).sum()) >= LEAST_DRAWINGS:
             drawn = np.select([photo == 0, photo == 1], [UNGRADED, ABSENT], UNCODED)[:, None]
             screen = _fit(faces, rows, faces.space.drawing_regions(), drawn, _SCREEN)
-        return Model.of(np.array(AUS)[learnt].tolist(), recogniser, screen, table["digest"].to_numpy())
+        return Model.of(np.array(faces.aus)[learnt].tolist(), recogniser, screen, table["digest"].to_numpy())
 
     def _bank(self, chosen: Indices) -> gabor.Bank:
         few = [self.samples[at] for at in np.sort(np.random.default_rng(0).permutation(chosen)[:_BANK_SAMPLES])]
         crops = crops_of(self.spark, few)
         folds = subject_folds([few[at].subject for at in crops], _BANK_FOLDS)
-        bank = choose_bank(list(crops.values()), np.array([few[at].levels for at in crops]), folds)
+        bank = choose_bank(list(crops.values()), level_matrix(few, labelled_aus(few))[list(crops)], folds)
         progress.say(
             f"Gabor bank: {bank.orientations} orientations, sigma {bank.spread} wavelengths, {bank.phases} phases"
         )

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from emotionet_jobs.training.databases import read_labels
 from emotionet_schemas.errors import UserError
 from emotionet_schemas.facs import AUS
-from emotionet_udf.recognition.discriminant import UNCODED, UNGRADED
+from emotionet_udf.recognition.discriminant import UNGRADED
 
 CLEAN = "image,subject,au04,au12\na.jpg,s1,0,3\nb.jpg,s2,2,\n"
 
@@ -21,7 +21,7 @@ def write(root, files):
 
 
 def coded(sample):
-    return {au: level for au, level in zip(AUS, sample.levels, strict=True) if level != UNCODED}
+    return sample.levels
 
 
 def read(root, files, **options):
@@ -32,7 +32,7 @@ def read(root, files, **options):
     "text",
     [
         CLEAN,
-        "\ufeffMy study\r\n\r\nImage;Subject;AU 4;AU_12;AU14\r\na.jpg;S1;0,0;3,0;1\r\n;;;;\r\nb.jpg;s2;2;NA;0\r\n",
+        "\ufeffMy study\r\n\r\nImage;Subject;AU 4;AU_12;Note\r\na.jpg;S1;0,0;3,0;1\r\n;;;;\r\nb.jpg;s2;2;NA;0\r\n",
         "au12\tAU4\timage\tsubject\nC\t0\ta.jpg\ts1\n9\tb\tb.jpg\ts2\n",
         "image,subject,au04,au12\na.jpg,s1,0,3\nb.jpg,s2,2\n",
     ],
@@ -62,7 +62,7 @@ def test_low_intensities_can_be_read_as_absent(tmp_path):
     ("text", "cause"),
     [
         ("file,au12\na,1\n", "column named image"),
-        ("image,smile\na,1\n", "no column for any of the AUs"),
+        ("image,smile\na,1\n", "no column of AUs"),
         ("image,au12,AU12\na,1,1\n", "two columns for AU 12"),
         ("image,au12\na,1\nb,2.5\n", "line 3: '2.5' is not an intensity"),
         ("image,au12\na,1,2\n", "more cells than the header"),
@@ -173,5 +173,4 @@ PIECES = st.sampled_from([*',,,\t\n\n "\0é', "0", "1", "9", "12", "1e999", "nan
 def test_any_text_gives_valid_labels_or_a_message(tmp_path_factory, name, pieces):
     with contextlib.suppress(UserError):
         for sample in read(tmp_path_factory.mktemp("labels"), {name: LAYOUTS[name] + "".join(pieces)}):
-            assert len(sample.levels) == len(AUS)
-            assert all(UNCODED <= level <= UNGRADED for level in sample.levels)
+            assert all(0 <= level <= UNGRADED for level in sample.levels.values())

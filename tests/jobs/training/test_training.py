@@ -9,7 +9,8 @@ from PIL import Image
 from emotionet_jobs.cli.demo import PHOTOS
 from emotionet_jobs.training import evaluation
 from emotionet_jobs.training.dataset import Faces
-from emotionet_jobs.training.labels import Sample, in_order, read_csv
+from emotionet_jobs.training.label_files import read_table
+from emotionet_jobs.training.labels import Sample
 from emotionet_jobs.training.trainer import merge_rare_levels, subject_folds
 from emotionet_schemas.errors import UserError
 from emotionet_udf.faces.detection import read_faces
@@ -104,14 +105,14 @@ def test_a_videos_frames_meet_their_own_labels(spark, crops, tmp_path):
         video.write(crops[smile].rgb()[:, :, ::-1].copy())
     video.release()
     frames = [*range(5), *range(17, 45)]
-    samples = [Sample(str(tmp_path / "v.avi"), "s", "d", in_order({}), frame) for frame in frames]
+    samples = [Sample(str(tmp_path / "v.avi"), "s", "d", {}, frame) for frame in frames]
     faces = Faces(spark, samples, FaceSpace(), augment=False)
     coding = Model.load().recogniser.code(faces.read(np.arange(len(faces.table))))
     assert coding.present[:, Model.load().aus.index(25)].tolist() == [smiles[frame] for frame in frames if frame < 40]
 
 
 def test_no_subject_is_on_both_sides():
-    samples = [Sample("", subject, database, ()) for subject, database in ["ax", "ay", "bx", "cy", "cy", "dy"]]
+    samples = [Sample("", subject, database, {}) for subject, database in ["ax", "ay", "bx", "cy", "cy", "dy"]]
     first, _ = evaluation.by_database(samples)
     assert evaluation.apart_from(samples, first).tolist() == [False, False, False, True, True, True]
     rounds = evaluation.by_subject(samples, 2)
@@ -145,7 +146,7 @@ def test_a_mistake_is_named(emotionet, labels, monkeypatch, arguments, cause):
 
 
 def test_the_shipped_screen_knows_a_drawing(shared):
-    samples = read_csv(shared / "faces/labels.csv")
+    samples = read_table(shared / "faces/labels.csv")
     for photo, low, high in ((False, 0.7, 1), (True, 0, 0.02)):
         paths = [sample.path for sample in samples if sample.photo is photo and sample.database == "web"][:60]
         crops = [face.crop for path in paths for face in read_faces((shared / path).read_bytes())[1][:1]]
