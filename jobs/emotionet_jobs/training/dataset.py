@@ -43,6 +43,7 @@ _FOUND = pa.schema(
         ("copy", pa.bool_()),
         *((name, pa.float32()) for name in ("yaw", "size", "lightness")),
         ("data", pa.binary()),
+        ("crop", pa.binary()),
     ]
 )
 
@@ -53,17 +54,22 @@ class Faces:
     def __init__(self, spark: SparkSession, samples: Sequence[Sample], space: FaceSpace, augment: bool) -> None:
         self.space = space
         self._file = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as this object)
-        parts = []
+        self._crops = tempfile.TemporaryFile()  # noqa: SIM115
+        parts, ends = [], [0]
         for found in _find(spark, samples, partial(_features, space), augment and len(samples) <= _MOST_AUGMENTED):
             try:
                 self._file.writelines(data.as_buffer() for data in found["data"])
                 self._file.flush()
+                for crop in found["crop"].to_pylist():
+                    ends.append(ends[-1] + self._crops.write(crop or b""))
+                self._crops.flush()
             except OSError as error:
                 raise UserError(f"cannot keep the features in {tempfile.gettempdir()}: {error.strerror}") from None
-            parts.append(found.drop_columns(["data", "problem"]).to_pandas())
+            parts.append(found.drop_columns(["data", "crop", "problem"]).to_pandas())
         found = pd.concat(parts, ignore_index=True)
         self.table = found.join(pd.DataFrame(samples).drop(columns=["levels", "columns"]), on="sample")
         self.table["digest"] = np.frombuffer(b"".join(found["digest"]), "<u8")
+        self._ends = np.array(ends)
         self.aus = labelled_aus(samples)
         self.levels = level_matrix(samples, self.aus)[found["sample"]]
 
@@ -71,6 +77,11 @@ class Faces:
         size = 2 * self.space.size
         values = (np.frombuffer(os.pread(self._file.fileno(), size, size * row), np.float16) for row in rows.tolist())
         return np.array([row[columns] for row in values], np.float32)
+
+    def crops(self, rows: Indices) -> list[Crop]:
+        """Return the crops of rows that are not copies."""
+        spans = zip(self._ends[rows].tolist(), self._ends[rows + 1].tolist(), strict=True)
+        return [Crop.from_bytes(os.pread(self._crops.fileno(), end - start, start)) for start, end in spans]
 
 
 def crops_of(spark: SparkSession, samples: Sequence[Sample]) -> dict[int, Crop]:
@@ -135,7 +146,8 @@ def _describe(encode: Encoder, augment: bool, pieces: Iterator[Row]) -> Iterator
                 continue
             digest = hashlib.sha256(look[0]).digest()[:8]
             row = {"sample": sample, "digest": digest, "yaw": face.yaw, "size": face.width}
-            yield row | {"copy": False, "lightness": _lightness(face.crop), "data": encode(face.crop)}
+            own = {"lightness": _lightness(face.crop), "data": encode(face.crop), "crop": face.crop.to_bytes()}
+            yield row | own | {"copy": False}
             if augment and (copy := _altered(face, chance=digest[0] / 255)):
                 yield row | {"copy": True, "data": encode(copy.crop)}
 
