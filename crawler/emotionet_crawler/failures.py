@@ -3,6 +3,8 @@
 from http import HTTPStatus
 
 PRIVATE = "a loopback or private address, refused without --allow-private-hosts"
+DEFERRED = ": deferred until "  # in the detail of a URL that was not asked for, because its host is paused
+OVER_LIMIT = "over the limit of {} MB for a download"
 _TRANSIENT = {408, 425, 429}
 
 

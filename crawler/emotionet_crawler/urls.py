@@ -11,6 +11,8 @@ _NAMES = (
 _PARAMETER = rf"([?&;#]{_NAMES}=)([^&#]+)"
 _HIDDEN = re.compile(r"//hidden@|=hidden-[0-9a-f]{12}(?![^&#])")
 MAX_LENGTH = 8192
+# Python, DuckDB and Spark read this alike, since it has no backslash.
+HOST = "(?i)^https?://(?:[^/?#]*@)?([^/?#@]*?)[.]?(?::[0-9]*)?(?:[/?#]|$)"
 
 
 def without_secrets(url: str) -> str:
@@ -32,17 +34,11 @@ def lacks_secrets(url: str) -> bool:
 
 def host_of(url: str) -> str | None:
     """Return the host of a web address, in lower case."""
-    match = re.match(r"(?i)https?://(?:[^/?#]*@)?(\[[^\]/]*\]|[^/?#:]+)", url)
-    return match[1].lower().rstrip(".") if match else None
+    match = re.match(HOST, url)
+    return (match[1].lower() or None) if match else None
 
 
 def origin_of(url: str) -> str:
     """Return the scheme, host and port of a normalised address."""
     scheme, _, authority, *_ = url.split("/", 3)
     return f"{scheme}//{authority.rpartition('@')[2]}".removesuffix(":443" if scheme == "https:" else ":80")
-
-
-def is_within(host: str, domains: frozenset[str]) -> bool:
-    """Tell whether a host is one of these domains or lies below one."""
-    labels = host.split(".")
-    return any(".".join(labels[start:]) in domains for start in range(len(labels)))

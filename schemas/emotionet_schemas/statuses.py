@@ -18,3 +18,9 @@ class Status(StrEnum):
     BLOCKED = "blocked"
     FAILED = "failed"
     FORGOTTEN = "forgotten"
+
+
+# In `sightings.screened`: why a list or a page rules a URL out. The first two keep it out of the views for good.
+EXPLICIT, OPTED_OUT = "the list marks it as explicit", "its page opts out of use for AI"
+NO_FACES = "the list counts no face in it"
+IS_FLAGGED = f"screened IN ('{EXPLICIT}', '{OPTED_OUT}')"  # SQL

@@ -30,7 +30,7 @@ pytest_plugins = ["support.loopback"]
 seeded = settings(derandomize=True, deadline=None, database=None)
 
 
-def download(wanted, frontier=None, barred=frozenset(), **changes):
+def download(wanted, frontier=None, **changes):
     """Run rounds of two downloaders that share nothing, as two executors do. Results are in order of arrival."""
     chosen = WebSettings(**{"allow_private_hosts": True, "host_rate": 1000} | changes)
     frontier, results = frontier or Frontier(), {}
@@ -38,7 +38,7 @@ def download(wanted, frontier=None, barred=frozenset(), **changes):
 
     def work(hand):
         hand = pickle.loads(pickle.dumps(hand))
-        for url, result in Downloader(hand, chosen, barred).run():
+        for url, result in Downloader(hand, chosen).run():
             assert url not in results
             results[url] = result
         return pickle.loads(pickle.dumps(hand))
@@ -185,13 +185,6 @@ def test_a_host_with_more_than_its_share_is_postponed(sites, monkeypatch):
 def test_a_mirror_is_tried_when_the_url_fails(sites):
     site = sites()
     assert download([Request("key", f"{site.url}/gone", mirror=f"{site.url}/a.jpg")]) == {"key": PHOTO}
-
-
-def test_a_redirect_to_a_forgotten_domain_is_not_followed(sites):
-    site, forgotten = sites(), sites()
-    site.routes["/0.jpg"] = redirect(f"{forgotten.url}/a.jpg")
-    [result] = download(photos_of(site, 1), barred=frozenset(["127.0.0.2"])).values()
-    assert (result.status, forgotten.log) == ("blocked", [])
 
 
 def test_a_password_goes_to_its_own_host_only_and_the_agent_is_honest(sites):

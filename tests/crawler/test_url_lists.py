@@ -12,12 +12,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from emotionet_crawler.sources import tabular
-from emotionet_crawler.sources.hits import EXPLICIT, NO_FACES
 from emotionet_crawler.sources.url_lists import hit_in
 from emotionet_crawler.vocabulary import concepts
 from emotionet_crawler.vocabulary.captions import Matcher
 from emotionet_jobs.stages.crawl import list_files
 from emotionet_schemas.errors import UserError
+from emotionet_schemas.statuses import EXPLICIT, NO_FACES
 from support.list_samples import shard, wat
 
 A, B = "http://a.test/1.jpg", "https://b.test/w_3,h_2/2.jpg?x=1;y=2"

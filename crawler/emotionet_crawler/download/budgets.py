@@ -5,9 +5,8 @@ import time
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from emotionet_crawler import urls
 from emotionet_crawler.download.client import Reply
-from emotionet_crawler.failures import Failure
+from emotionet_crawler.failures import DEFERRED, Failure
 from emotionet_crawler.settings import WebSettings
 
 WIKIMEDIA = "wikimedia.org"
@@ -20,7 +19,7 @@ _LONGEST_PAUSE = 7 * 24 * 3600.0
 
 def budget_name(host: str) -> str:
     """Return the name that the hosts of one budget share."""
-    return WIKIMEDIA if urls.is_within(host, _WIKIMEDIA_DOMAINS) else host.removeprefix("www.")
+    return WIKIMEDIA if ".".join(host.split(".")[-2:]) in _WIKIMEDIA_DOMAINS else host.removeprefix("www.")
 
 
 @dataclass
@@ -66,9 +65,10 @@ class Budget:
         self.pause(seconds, f"the host asked for a pause (HTTP {reply.status})")
         return True
 
-    def deferral(self) -> Failure:
-        until = datetime.fromtimestamp(self.next_at, UTC)
-        return Failure("failed", f"{self.reason}: deferred until {until:%Y-%m-%d %H:%M} UTC", True, self.next_at)
+    def deferral(self, asked: bool = False) -> Failure:
+        """Put a URL off until the pause ends. That is no attempt, unless the URL itself was `asked` and refused."""
+        until = f"{datetime.fromtimestamp(self.next_at, UTC):%Y-%m-%d %H:%M} UTC"
+        return Failure("failed", f"{self.reason}{' until ' if asked else DEFERRED}{until}", True, self.next_at)
 
 
 def retry_after(header: str) -> float | None:

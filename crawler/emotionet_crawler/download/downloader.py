@@ -17,7 +17,7 @@ from emotionet_crawler.download import robots
 from emotionet_crawler.download.budgets import Budget
 from emotionet_crawler.download.client import AGENT, Client, Reply, normalised
 from emotionet_crawler.download.frontier import Frontier, Request, budget_of
-from emotionet_crawler.failures import Failure, Reset, Timeout, http_failure
+from emotionet_crawler.failures import OVER_LIMIT, Failure, Reset, Timeout, http_failure
 from emotionet_crawler.settings import WebSettings
 
 MAX_REDIRECTS = 10
@@ -42,8 +42,9 @@ class _Host:
 class Downloader:
     """One thread decides everything, so nothing needs a lock. The other threads only wait on sockets."""
 
-    def __init__(self, hand: Frontier, settings: WebSettings, barred: frozenset[str] = frozenset()) -> None:
-        self._hand, self._settings, self._barred = hand, settings, barred
+    def __init__(self, hand: Frontier, settings: WebSettings) -> None:
+        self._hand, self._settings = hand, settings
+        self._dealt = {urls.host_of(request.target) for request in hand.requests}
         self._hosts = [_Host(budget) for budget in hand.budgets.values()]
         self._numbers = {name: number for number, name in enumerate(hand.budgets)}
         # The first hosts of a hand have most to do. Serving them first also keeps their connections in use.
@@ -74,16 +75,13 @@ class Downloader:
         """Queue a request for an address, here or for the next round."""
         try:
             request.target = normalised(address)
-            if self._barred and urls.is_within(urls.host_of(request.target) or "", self._barred):
-                raise Failure("blocked", "a forgotten domain")
         except Failure as failure:
             self._settle(request, failure)
             return
-        number = self._numbers.get(budget_of(request.target))
-        if number is None:
-            self._hand.requests.append(request)
+        if urls.host_of(request.target) in self._dealt:
+            self._queue(self._numbers[budget_of(request.target)], request)
         else:
-            self._queue(number, request)
+            self._hand.requests.append(request)
 
     def _queue(self, number: int, request: Request) -> None:
         waiting = self._hosts[number].waiting
@@ -104,10 +102,10 @@ class Downloader:
             number = heapq.heappop(self._ready)
             host, now = self._hosts[number], time.time()
             request, budget = host.waiting.popleft(), host.budget
-            if not self._permits(number, request):
+            if budget.closed(self._settings.max_wait):
+                self._settle(request, budget.deferral(asked=request.retried and not request.for_robots))
+            elif not self._permits(number, request):
                 pass
-            elif budget.closed(self._settings.max_wait):
-                self._settle(request, budget.deferral())
             elif not request.for_robots and (host.sent * budget.gap > SHARE_SECONDS or now > self._ends_at):
                 self._hand.postponed.append(request)
             elif budget.next_at > now:
@@ -230,5 +228,5 @@ def _image_in(reply: Reply, settings: WebSettings) -> bytes | Failure:
     if tag := robots.refusing_tag(reply.headers.getlist("X-Robots-Tag")):
         return Failure("blocked", f"X-Robots-Tag: {tag}")
     if reply.cut:
-        return Failure("too_large", f"over the limit of {settings.max_megabytes:g} MB for a download")
+        return Failure("too_large", OVER_LIMIT.format(f"{settings.max_megabytes:g}"))
     return reply.body

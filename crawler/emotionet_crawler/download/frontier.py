@@ -1,7 +1,7 @@
 """The URLs still to fetch and what is known of their hosts, in a form that can be dealt out to machines.
 
-A crawl goes in rounds. In each, one downloader alone holds a host's budget. A redirect to a host that it does not
-hold comes back as a request for the next round.
+A crawl goes in rounds. In each, one downloader alone holds a host's budget. A redirect to a host that it was not
+dealt comes back as a request for the next round, so that the dealer may refuse it.
 """
 
 import heapq
@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from emotionet_crawler import urls
 from emotionet_crawler.download.budgets import Budget, budget_name
 from emotionet_crawler.download.robots import Robots
+from emotionet_crawler.failures import Failure
 from emotionet_crawler.settings import WebSettings
 
 
@@ -52,6 +53,13 @@ class Frontier:
             hands[index].robots |= robots[name]
         self.requests = []
         return hands
+
+    def refuse(self, targets: set[str], failure: Failure) -> list[str]:
+        """Drop the requests for these addresses, and return the URLs that this settles."""
+        refused = [request for request in self.requests if request.target in targets]
+        self.requests = [request for request in self.requests if request.target not in targets]
+        self.robots |= {request.url: Robots.of(failure) for request in refused if request.for_robots}
+        return [request.url for request in refused if not request.for_robots]
 
     def gather(self, hand: "Frontier") -> None:
         """Take back what a downloader has left of its hand."""

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 MAX_TEXT = 10_000  # characters
-NO_FACES, EXPLICIT = "the list counts no face in it", "the list marks it as explicit"
 
 
 @dataclass(frozen=True)

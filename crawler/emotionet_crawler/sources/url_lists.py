@@ -2,7 +2,6 @@
 
 import itertools
 import re
-import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, BinaryIO
 
@@ -10,8 +9,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from emotionet_crawler.sources import tabular
-from emotionet_crawler.sources.hits import EXPLICIT, MAX_TEXT, NO_FACES, Hit
+from emotionet_crawler.sources.hits import MAX_TEXT, Hit
 from emotionet_schemas.errors import UserError
+from emotionet_schemas.statuses import EXPLICIT, NO_FACES
 
 CHUNK_ROWS = 20_000
 # The names of each role's column, best first, in lower case and without spaces or punctuation.
@@ -74,24 +74,8 @@ def read_text(file: BinaryIO, name: str) -> Batches:
 
 def read_workbook(file: BinaryIO, name: str) -> Batches:
     """Read every sheet that has URLs."""
-    try:
-        yield from _sheets(file, name)
-    except (zipfile.BadZipFile, KeyError, RuntimeError, SyntaxError, ValueError):  # what zipfile and XML raise
-        raise UserError(f"{name} is not an Excel workbook, or is damaged") from None
-
-
-def _sheets(file: BinaryIO, name: str) -> Batches:
-    import openpyxl
-
-    found = False
-    for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
-        cells = ([str("" if value is None else value).strip() for value in row] for row in sheet.values)
-        rows = itertools.dropwhile(lambda row: not (_is_header(row[1]) or _has_url(row[1])), enumerate(cells, 1))
-        if first := next(rows, None):
-            found = True
-            yield from _batches(itertools.chain([first], rows), name, " ")
-    if not found:
-        raise UserError(f"no sheet of {name} starts with {_WANTED}")
+    for rows in tabular.read_sheets(file, name, lambda cells: _is_header(cells) or _has_url(cells), _WANTED):
+        yield from _batches(rows, name, " ")
 
 
 def _roles(names: Sequence[str]) -> dict[str, int]:

@@ -4,43 +4,72 @@ import hashlib
 
 import pyarrow as pa
 
+from emotionet_crawler.failures import DEFERRED, OVER_LIMIT
+from emotionet_crawler.urls import HOST
 from emotionet_jobs.lake import duckdb_views
 from emotionet_jobs.lake.commits import Lake
 from emotionet_jobs.lake.packs import erase
-from emotionet_schemas.tables import SIGHTING_KEY, numbered
+from emotionet_schemas.statuses import IS_FLAGGED, Status
+from emotionet_schemas.tables import SIGHTING_KEY, SIGHTINGS, conformed, numbered
 
 # Of the relation `{rows}`, those whose `url` has a tombstone, or whose host or a domain above it has one.
-TOMBSTONED = r"""
-    SELECT url FROM {rows} WHERE url IN (SELECT value FROM tombstones WHERE kind = 'url')
+TOMBSTONED = f"""
+    SELECT url FROM {{rows}} WHERE url IN (SELECT value FROM tombstones WHERE kind = 'url')
     UNION
-    SELECT url FROM (
-        SELECT url, '.' || rtrim(lower(regexp_extract(url, '^(?i)https?://(?:[^/?#]*@)?(\[[^\]]*\]|[^/?#:]*)', 1)), '.')
-            AS dotted
-        FROM {rows}
-    ) JOIN (SELECT value FROM tombstones WHERE kind = 'domain') ON ends_with(dotted, '.' || value)
+    SELECT url FROM (SELECT url, '.' || lower(regexp_extract(url, '{HOST}', 1)) AS dotted FROM {{rows}})
+    JOIN (SELECT value FROM tombstones WHERE kind = 'domain') ON right(dotted, length(value) + 1) = '.' || value
 """
+# Of a row of `downloads`: no run tries its URL again; no request was made.
+IS_FINAL = f"(transient IS NOT TRUE AND NOT coalesce(detail LIKE '{OVER_LIMIT.format('%')}', false))"
+IS_DEFERRAL = f"coalesce(contains(detail, '{DEFERRED}'), false)"
 
-_SAME_SIGHTING = " AND ".join(f"s.{name} IS NOT DISTINCT FROM n.{name}" for name in SIGHTING_KEY)
-_NEW_SIGHTINGS = f"""
-    SELECT * EXCLUDE (position) FROM (
-        SELECT * FROM given QUALIFY row_number() OVER (PARTITION BY {", ".join(SIGHTING_KEY)} ORDER BY position) = 1
-    ) n
-    ANTI JOIN (SELECT * FROM sightings WHERE url IN (SELECT url FROM given)) s ON {_SAME_SIGHTING}
-    ANTI JOIN (SELECT url FROM downloads WHERE status = 'forgotten') USING (url)
-    ORDER BY position
+_KEY = ", ".join(SIGHTING_KEY)
+_UNLESS_BARRED = ", ".join(
+    f"n.{name}" if name in ("url", "version", "source", "crawl_id") else f"if(b.url IS NULL, n.{name}, NULL) AS {name}"
+    for name in SIGHTINGS.names
+)
+# The sightings in `given` that the lake lacks, in SQL that Spark and DuckDB both run. The first of several copies
+# counts, except that a flag is never lost to a copy without one. A row that is `only_a_flag` counts for a URL that
+# has another sighting. What a tombstone bars is kept bare, so that `outcomes` can name it.
+NEW_SIGHTINGS = f"""
+    WITH known AS (
+        SELECT {_KEY}, if({IS_FLAGGED}, 1, 0) AS flagged FROM sightings WHERE url IN (SELECT url FROM given)
+    ),
+    offered AS (
+        SELECT * FROM given WHERE NOT only_a_flag
+        UNION ALL SELECT * FROM given WHERE only_a_flag
+            AND url IN (SELECT url FROM given WHERE NOT only_a_flag UNION ALL SELECT url FROM known)
+    ),
+    allowed AS (
+        SELECT {_UNLESS_BARRED}, position, if(b.url IS NULL AND {IS_FLAGGED}, 1, 0) AS flagged
+        FROM offered n LEFT JOIN ({TOMBSTONED.format(rows="given")}) b ON b.url = n.url
+    )
+    SELECT {", ".join(SIGHTINGS.names)}, position
+    FROM (SELECT *, row_number() OVER (PARTITION BY {_KEY} ORDER BY flagged DESC, position) AS nth FROM allowed) n
+    ANTI JOIN known s
+        ON {" AND ".join(f"s.{name} IS NOT DISTINCT FROM n.{name}" for name in SIGHTING_KEY)} AND s.flagged >= n.flagged
+    ANTI JOIN (SELECT url, version FROM downloads WHERE status = '{Status.FORGOTTEN}') f
+        ON f.url = n.url AND f.version = n.version
+    WHERE nth = 1
 """
+# What `NEW_SIGHTINGS` reads of the lake.
+NEW_SIGHTINGS_READS = {
+    "sightings": [*SIGHTING_KEY, "screened"],
+    "downloads": ["url", "version", "status"],
+    "tombstones": ["kind", "value"],
+}
 _NEW_DOWNLOADS = f"""
     WITH earlier AS (SELECT * FROM downloads WHERE url IN (SELECT url FROM given))
-    SELECT n.* EXCLUDE (position), coalesce(tried.attempts, 0) + 1 AS attempt,
+    SELECT n.* EXCLUDE (position), coalesce(tried.attempts, 0) + if({IS_DEFERRAL}, 0, 1) AS attempt,
         n.url IN ({TOMBSTONED.format(rows="given")})
             OR coalesce(n.image_id IN (SELECT value FROM tombstones WHERE kind = 'image'), false) AS tombstoned
     FROM (SELECT * FROM given QUALIFY row_number() OVER (PARTITION BY url, version ORDER BY position) = 1) n
-    ANTI JOIN earlier e ON e.url = n.url AND e.version = n.version AND e.transient IS NOT TRUE
+    ANTI JOIN (SELECT url, version FROM earlier WHERE {IS_FINAL}) e ON e.url = n.url AND e.version = n.version
     LEFT JOIN (SELECT url, max(attempt) AS attempts FROM earlier GROUP BY url) tried ON tried.url = n.url
     ORDER BY position
 """
 FORGOTTEN = {
-    "status": "forgotten",
+    "status": Status.FORGOTTEN,
     "detail": "forgotten on request",
     "transient": False,
     **dict.fromkeys(("image_id", "pack", "pack_offset", "pack_length")),
@@ -60,10 +89,10 @@ def commit_concepts(lake: Lake, rows: pa.Table) -> int:
 
 def commit_sightings(lake: Lake, rows: pa.Table) -> int:
     """Add the sightings that the lake lacks, and return how many they were."""
-    given = numbered(rows)
-    return lake.append(
-        "sightings", lambda: duckdb_views.select(lake, _NEW_SIGHTINGS, ["sightings", "downloads"], given=given)
-    )
+    marks = rows["only_a_flag"] if "only_a_flag" in rows.column_names else pa.repeat(False, rows.num_rows)
+    given = numbered(conformed(rows, SIGHTINGS).append_column("only_a_flag", marks))
+    query = f"{NEW_SIGHTINGS} ORDER BY position"
+    return lake.append("sightings", lambda: duckdb_views.select(lake, query, list(NEW_SIGHTINGS_READS), given=given))
 
 
 def commit_downloads(lake: Lake, rows: pa.Table) -> int:
@@ -91,7 +120,7 @@ def unforgotten(lake: Lake, rows: pa.Table) -> tuple[pa.Table, pa.Table]:
 
     Pass the barred ones to `commit_downloads` with any status, and it records them as forgotten.
     """
-    if not lake.numbers("tombstones"):
+    if not rows.num_rows or not lake.numbers("tombstones"):
         return rows, rows.slice(0, 0)
     barred = set(
         duckdb_views.select(lake, TOMBSTONED.format(rows="given"), ["tombstones"], given=rows)["url"].to_pylist()

@@ -11,9 +11,11 @@ import pyarrow.parquet as pq
 import pytest
 
 from emotionet_crawler.download import downloader
+from emotionet_crawler.settings import WebSettings
 from emotionet_jobs.cli.demo import PHOTOS
-from emotionet_jobs.lake import duckdb_views
+from emotionet_jobs.lake import duckdb_views, runs
 from emotionet_jobs.lake.commits import Lake
+from emotionet_jobs.lake.packs import PackReader
 from emotionet_jobs.stages.crawl import downloads, list_files, url_lists
 from emotionet_schemas.errors import UserError
 from emotionet_schemas.tables import TABLES
@@ -215,9 +217,24 @@ def test_a_forgotten_domain_is_not_asked(emotionet, sites, options, rows, listed
     site, forgotten = sites(), sites()
     emotionet("crawl", listed([f"{site.url}/a.jpg"]), *options())
     emotionet("forget", "--domain", "127.0.0.2", "--lake", tmp_path / "lake")
-    emotionet("crawl", listed([f"{forgotten.url}/a.jpg"]), *options())
+    site.routes["/b.jpg"] = redirect(f"{forgotten.url}/b.jpg")
+    emotionet("crawl", listed([f"{forgotten.url}/a.jpg", f"{site.url}/b.jpg", f"{site.url}/c.jpg"]), *options())
     assert forgotten.log == []
-    assert rows("SELECT status FROM downloads ORDER BY url") == [("fetched",), ("forgotten",)]
+    statuses = rows("SELECT status FROM downloads ORDER BY url")
+    assert statuses == [("fetched",), ("blocked",), ("fetched",), ("forgotten",)]
+
+
+def test_settled_urls_and_samples_are_fetched_again_uncommitted(spark, emotionet, sites, options, listed, tmp_path):
+    site = sites()
+    site.routes["/changes.jpg"] = in_turn(reply(PHOTO), reply(status=404))
+    (tmp_path / "a.tar").write_bytes(shard([{"url": f"{site.url}/sample.jpg"}]))
+    emotionet("crawl", listed([f"{site.url}/a.jpg", f"{site.url}/changes.jpg"]), tmp_path / "a.tar", *options())
+    with runs.writing(Lake.open(tmp_path / "lake")) as lake, PackReader(lake) as packs:
+        wanted = duckdb_views.select(lake, "SELECT url, version FROM downloads")
+        got = downloads.fetch_again(spark, lake, WebSettings(allow_private_hosts=True, host_rate=1000), wanted)
+        bytes_of = {row["url"].removeprefix(site.url): row["pack"] and packs.read(row) for row in got}
+        assert bytes_of == {"/a.jpg": PHOTO, "/changes.jpg": None, "/sample.jpg": PHOTO}
+        assert len(lake.files("downloads")) == 1
 
 
 def test_a_kill_and_a_race_end_with_one_row_a_url(emotionet, sites, options, rows, listed, tmp_path):

@@ -17,20 +17,27 @@ from emotionet_crawler.download.frontier import Frontier, Request
 from emotionet_crawler.failures import Failure
 from emotionet_crawler.settings import WebSettings
 from emotionet_crawler.sources import shards, wat
-from emotionet_crawler.sources.hits import EXPLICIT
 from emotionet_jobs.cluster import tasks
 from emotionet_jobs.cluster.tasks import Row
 from emotionet_jobs.lake import appends, duckdb_views
 from emotionet_jobs.lake.commits import Lake
 from emotionet_jobs.lake.packs import ORIGINALS, PackWriter
-from emotionet_jobs.stages.crawl.sightings import SHARD
+from emotionet_jobs.stages.crawl.sightings import SHARD, WAT
+from emotionet_schemas.statuses import NO_FACES, Status
 from emotionet_schemas.tables import DOWNLOADS
 from emotionet_udf.imaging.decoding import MAX_BYTES, SNIFF_BYTES, BadImage, sniff
 
 _SAMPLES_A_TASK = 5000
 _NO_SECRET = Failure("failed", "its key or password is never stored: give the list again", transient=True)
 _PAUSES = "SELECT host, epoch(max(retry_at)) AS until FROM downloads WHERE retry_at > now() AND host NOTNULL GROUP BY 1"
-_DOMAINS = "SELECT value FROM tombstones WHERE kind = 'domain'"
+_LEADS_TO_FORGOTTEN = Failure(Status.BLOCKED, "it leads to a forgotten domain or URL")
+# The columns that `Fetcher.fetch` takes.
+_AGAIN = f"""
+    SELECT url, version, min(crawl_id) AS crawl_id, max(mirror) AS mirror, NULL::TEXT AS screened,
+        bool_or(source = '{WAT}') AS from_wat, true AS first, NULL::TEXT AS address
+    FROM (SELECT url, version FROM given) LEFT JOIN sightings USING (url, version)
+    GROUP BY url, version ORDER BY md5(url)
+"""
 
 
 class Fetcher:
@@ -52,9 +59,8 @@ class Fetcher:
         samples, wanted = [], {}
         for row in allowed.to_pylist():
             if row["screened"]:
-                rows.append(
-                    row | _failed(Failure("blocked" if row["screened"] == EXPLICIT else "no_face", row["screened"]))
-                )
+                status = Status.NO_FACE if row["screened"] == NO_FACES else Status.BLOCKED
+                rows.append(row | _failed(Failure(status, row["screened"])))
             elif row["version"] == SHARD:
                 samples.append(row)
             elif (refusal := self._enter(row)) is None:
@@ -85,24 +91,39 @@ class Fetcher:
 
     def _download(self) -> Iterator[tuple[str, Row]]:
         frontier, context = self._frontier, self._spark.sparkContext
-        barred = frozenset(duckdb_views.select(self._lake, _DOMAINS, ["tombstones"])["value"].to_pylist())
-        work, used = partial(_download_hand, self._lake, self._settings, barred), set()
+        work, used = partial(_download_hand, self._lake, self._settings), set()
         while hands := frontier.deal(context.defaultParallelism, self._settings):
             used |= {name for hand in hands for name in hand.budgets}
             # A hand is one Python object, not rows, and an RDD job starts in a fraction of a query's time.
             for hand, outcomes in context.parallelize(hands, len(hands)).map(work).collect():
                 frontier.gather(hand)
                 yield from outcomes
+            targets = pa.table({"url": pa.array([request.target for request in frontier.requests], pa.string())})
+            barred = set(appends.unforgotten(self._lake, targets)[1]["url"].to_pylist())
+            yield from ((url, _failed(_LEADS_TO_FORGOTTEN)) for url in frontier.refuse(barred, _LEADS_TO_FORGOTTEN))
         self.postponed |= bool(frontier.postponed)
         self._under_way |= {request.url: request for request in frontier.postponed if request.redirects}
         frontier.end_batch(used)
 
 
-def _download_hand(
-    lake: Lake, settings: WebSettings, barred: frozenset[str], hand: Frontier
-) -> tuple[Frontier, list[tuple[str, Row]]]:
+def fetch_again(spark: SparkSession, lake: Lake, settings: WebSettings, wanted: pa.Table) -> list[Row]:
+    """Fetch each `url` and `version` once more into this run's packs, and return its row of `downloads` uncommitted.
+
+    The web may have changed, so a row may be a failure or name another image than before.
+    """
+    fetcher, rows = Fetcher(spark, lake, settings), []
+    left = duckdb_views.select(lake, _AGAIN, ["sightings"], given=wanted)
+    while left.num_rows:  # a host may get only a share of each batch
+        batch = fetcher.fetch(left)
+        rows += [{name: row.get(name) for name in DOWNLOADS.names} for row in batch]
+        settled = {(row["url"], row["version"]) for row in batch}
+        left = left.filter([(row["url"], row["version"]) not in settled for row in left.to_pylist()])
+    return rows
+
+
+def _download_hand(lake: Lake, settings: WebSettings, hand: Frontier) -> tuple[Frontier, list[tuple[str, Row]]]:
     with PackWriter(lake, ORIGINALS) as pack:
-        results = Downloader(hand, settings, barred).run()
+        results = Downloader(hand, settings).run()
         return hand, [(url, _failed(got) if isinstance(got, Failure) else _stored(pack, got)) for url, got in results]
 
 

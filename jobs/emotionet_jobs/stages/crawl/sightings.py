@@ -15,6 +15,8 @@ from emotionet_schemas.tables import SIGHTINGS
 
 LIST, WAT, SHARD = "list", "commoncrawl", "img2dataset"
 SECRETS = pa.schema([("url", pa.string()), ("address", pa.string())])
+# A row that is `only_a_flag` was not asked for, but may block a URL that was.
+OFFERED = SIGHTINGS.append(pa.field("only_a_flag", pa.bool_()))
 _ADDRESSES = ("url", "page", "mirror")
 _MAY_HOLD_SECRETS = re.compile(r"[@=]")
 
@@ -32,17 +34,19 @@ class Sightings:
         self._secrets: dict[str, str] = {}
 
     def add(self, hit: Hit, rank: int, words: Words) -> None:
+        """Add a sighting for each of the words. With none, the hit is only a flag."""
         row = {name: value[:MAX_TEXT] for name, value in vars(hit).items() if value}
         for name in _ADDRESSES[: 2 if self._shared["source"] == SHARD else 3]:
             if name in row and _MAY_HOLD_SECRETS.search(row[name]):
                 row[name] = urls.without_secrets(row[name])
         if row["url"] != hit.url[:MAX_TEXT]:
             self._secrets.setdefault(row["url"], hit.url)
-        self._rows += [{**row, "rank": rank, "keyword": keyword, "concept": concept} for keyword, concept in words]
+        about = {**row, "rank": rank, "only_a_flag": not words}
+        self._rows += [about | {"keyword": keyword, "concept": concept} for keyword, concept in words or [(None, None)]]
 
     def take(self) -> pa.Table:
         """Return the rows that were added since the last call."""
-        rows, self._rows = pa.Table.from_pylist(self._rows, SIGHTINGS), []
+        rows, self._rows = pa.Table.from_pylist(self._rows, OFFERED), []
         for name, value in (self._shared | {"seen_at": datetime.now(UTC)}).items():
             field = SIGHTINGS.field(name)
             rows = rows.set_column(

@@ -3,27 +3,26 @@
 import hashlib
 import math
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import reduce
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from pyspark.sql import DataFrame, SparkSession, Window
-from pyspark.sql import functions as F
+from pyspark import StorageLevel
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema
 
 from emotionet_crawler.sources.url_lists import hit_in
 from emotionet_crawler.vocabulary.captions import Matcher
 from emotionet_jobs.lake import appends, duckdb_views
 from emotionet_jobs.lake.commits import Lake
-from emotionet_jobs.lake.spark_views import read_table
 from emotionet_jobs.stages.crawl import searches, sightings
 from emotionet_jobs.stages.crawl.list_files import Part, parts_of
 from emotionet_jobs.terminal import progress
 from emotionet_schemas.errors import UserError
-from emotionet_schemas.tables import SIGHTING_KEY, SIGHTINGS
+from emotionet_schemas.tables import SIGHTINGS, TABLES
 
 SMALL_BYTES = 4 << 20  # so little is read sooner than a Spark job starts
 _SMALL_ROWS = 200_000
@@ -88,7 +87,7 @@ def _stamp(file: Path, selection: Selection) -> str:
 
 def _few_rows(lake: Lake, parts: Sequence[Part], selection: Selection) -> pa.Table | None:
     """Return all the sightings, or None if compression hid that they are many."""
-    rows = SIGHTINGS.empty_table()
+    rows = sightings.OFFERED.empty_table()
     for part in parts:
         for more in selection.sightings(lake, part):
             rows = pa.concat_tables([rows, more])
@@ -100,12 +99,33 @@ def _few_rows(lake: Lake, parts: Sequence[Part], selection: Selection) -> pa.Tab
 def _commit_many(spark: SparkSession, lake: Lake, parts: Sequence[Part], selection: Selection) -> int:
     sizes = {part.path: part.path.stat().st_size / _BYTES_A_FILE[part.source] for part in parts}
     progress.say("Reading the lists on Spark")
-    added, files = 0, max(1, math.ceil(sum(sizes.values())))
+    given = _matches(spark, lake, parts, selection).persist(StorageLevel.DISK_ONLY)  # the query reads it several times
+    try:
+        given.count()
+        return _commit_new(lake, given, max(1, math.ceil(sum(sizes.values()))))
+    finally:
+        given.unpersist()
+
+
+def _matches(spark: SparkSession, lake: Lake, parts: Sequence[Part], selection: Selection) -> DataFrame:
+    def read(number: int) -> Iterator[pa.RecordBatch]:
+        for rows in selection.sightings(lake, parts[number]):
+            position = pc.add(rows["rank"].cast(pa.int64()), number << 32)
+            yield from rows.append_column("position", position).to_batches()
+
+    return _read_in_tasks(spark, len(parts), len(parts), read, sightings.OFFERED.append(pa.field("position", "int64")))
+
+
+def _commit_new(lake: Lake, given: DataFrame, files: int) -> int:
+    spark, added = given.sparkSession, 0
     while True:
-        known = lake.files("sightings")
-        fresh = _unknown(spark, lake, _matches(spark, lake, parts, selection), known, files)
+        names = {table: lake.files(table) for table in appends.NEW_SIGHTINGS_READS}
+        tables = {table: _columns(spark, lake, table, names[table]) for table in names} | {"given": given}
+        named = ", ".join(f"{name} AS (SELECT * FROM {{{name}}})" for name in tables)
+        fresh = spark.sql(f"WITH {named} SELECT * FROM ({appends.NEW_SIGHTINGS})", None, **tables)
+        fresh = fresh.drop("position").repartition(files, "url")
         staged = fresh.mapInArrow(lambda batches: _stage(lake, batches), from_arrow_schema(_STAGED)).collect()
-        for number, (name, rows) in enumerate(staged, len(known)):
+        for number, (name, rows) in enumerate(staged, len(names["sightings"])):
             if not lake.storage.create(name, lake.file("sightings", number)):
                 break  # another run added sightings, which the rest must be checked against
             added += rows
@@ -113,28 +133,26 @@ def _commit_many(spark: SparkSession, lake: Lake, parts: Sequence[Part], selecti
             return added
 
 
-def _matches(spark: SparkSession, lake: Lake, parts: Sequence[Part], selection: Selection) -> DataFrame:
-    def read(numbers: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+def _columns(spark: SparkSession, lake: Lake, table: str, files: Sequence[str]) -> DataFrame:
+    """Return what the query needs of a table. Python reads it, since the JVM cannot reach S3 without more jars."""
+    schema = pa.schema(map(TABLES[table].field, appends.NEW_SIGHTINGS_READS[table]))
+
+    def read(number: int) -> Iterator[pa.RecordBatch]:
+        yield from lake.read(files[number], schema.names).select(schema.names).to_batches(_ROWS_A_GROUP)
+
+    if not files:
+        return spark.createDataFrame(schema.empty_table())
+    return _read_in_tasks(spark, len(files), min(len(files), spark.sparkContext.defaultParallelism), read, schema)
+
+
+def _read_in_tasks(
+    spark: SparkSession, count: int, tasks: int, read: Callable[[int], Iterator[pa.RecordBatch]], schema: pa.Schema
+) -> DataFrame:
+    def run(numbers: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for number in (number for batch in numbers for number in batch["id"].to_pylist()):
-            for rows in selection.sightings(lake, parts[number]):
-                yield from rows.append_column("part", pa.repeat(number, len(rows))).to_batches()
+            yield from read(number)
 
-    schema = from_arrow_schema(SIGHTINGS.append(pa.field("part", pa.int64())))
-    return spark.range(len(parts), numPartitions=len(parts)).mapInArrow(read, schema)
-
-
-def _unknown(spark: SparkSession, lake: Lake, matches: DataFrame, known: Sequence[str], files: int) -> DataFrame:
-    """Keep the first copy of each sighting that the lake neither holds nor has forgotten."""
-    if known:
-        old = read_table(spark, lake, "sightings", known).select(*SIGHTING_KEY)
-        same = reduce(lambda a, b: a & b, (matches[name].eqNullSafe(old[name]) for name in SIGHTING_KEY))
-        matches = matches.join(old, on=same, how="left_anti")
-    if lake.numbers("tombstones"):
-        forgotten = read_table(spark, lake, "downloads").where(F.col("status") == "forgotten").select("url")
-        matches = matches.join(forgotten, on="url", how="left_anti")
-    copy = F.row_number().over(Window.partitionBy(*SIGHTING_KEY).orderBy("part", "rank"))
-    firsts = matches.repartition(files, "url").withColumn("copy", copy).where(F.col("copy") == 1)
-    return firsts.select(*SIGHTINGS.names)
+    return spark.range(count, numPartitions=tasks).mapInArrow(run, from_arrow_schema(schema))
 
 
 def _stage(lake: Lake, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
