@@ -29,11 +29,15 @@ def detection(truth: Mask, found: Mask, probs: Reals) -> dict[str, float]:
     }
 
 
+def comparable(truth: Levels, found: Levels) -> Mask:
+    """Return where both sides give an intensity. That is nowhere if one of them codes presence only."""
+    graded = (truth != UNGRADED) & (found != UNGRADED)
+    return np.asarray(graded & (truth[graded] != ABSENT).any() & (found != UNGRADED).all())
+
+
 def intensity(truth: Levels, found: Levels) -> dict[str, float]:
     """Absent counts as 0, except in the cost-matrix error, which the supplement defines between intensities only."""
-    graded = (truth != UNGRADED) & (found != UNGRADED)
-    if (truth[graded] == ABSENT).all() or (found == UNGRADED).any():  # one side codes presence only
-        graded[:] = False
+    graded = comparable(truth, found)
     truth, found = truth[graded], found[graded]
     errors = abs(truth - found)
     return {"mae": mean(errors), "icc": icc(truth, found), "cost": mean(_COSTS[errors[(truth > 0) & (found > 0)]])}

@@ -69,9 +69,7 @@ def train(
     from emotionet_jobs.training.trainer import LEAST_EXAMPLES, Trainer
     from emotionet_schemas.facs import AUS
 
-    _check_writable(out)
-    if out.is_file() and any(path.exists() and out.samefile(path) for path in labels):
-        raise UserError(f"--out {out} would overwrite the labels")
+    _check_writable(out, labels)
     samples = _samples(labels, images, least_intensity, split)
     (tested,) = evaluation.fixed_split(samples)
     if split is None and tested.any():
@@ -98,8 +96,12 @@ def train(
 def evaluate(
     labels: Labels,
     model: Annotated[
-        Path | None, typer.Option("--model", metavar="MODEL", help="Score this file, or `shipped`, and train nothing.")
+        list[Path] | None,
+        typer.Option("--model", metavar="MODEL", help="Score this file, or `shipped`. Give two to compare them."),
     ] = None,
+    pool: Annotated[
+        bool, typer.Option("--pool", help="Score each face once, by the first --model that has not seen it.")
+    ] = False,
     folds: Annotated[int | None, typer.Option(min=2, metavar="K", help="Cross-validate in K folds by subject.")] = None,
     by_database: Annotated[bool, typer.Option("--by-database", help="Leave out one database at a time.")] = False,
     split: Annotated[str | None, typer.Option(metavar="NAME", help="Use only this split's rows, or `all`.")] = None,
@@ -107,6 +109,13 @@ def evaluate(
     rule: RuleOption = Rule.POSTERIOR,
     images: Images = None,
     least_intensity: LeastIntensity = 1,
+    by: Annotated[
+        list[str] | None,
+        typer.Option("--by", metavar="COLUMN", help="Also group by this column, or by two, as in database+age."),
+    ] = None,
+    faces: Annotated[
+        Path | None, typer.Option(metavar="OUT.csv", help="Write each face's labels beside what the model said.")
+    ] = None,
     roc: Annotated[Path | None, typer.Option(metavar="OUT.png", help="Plot the ROC curves.")] = None,
     style: FormatOption = Format.TABLE,
     master: MasterOption = None,
@@ -120,16 +129,20 @@ def evaluate(
     from emotionet_jobs.cluster import session
     from emotionet_jobs.terminal import formats
     from emotionet_jobs.training import evaluation, scorecard
+    from emotionet_jobs.training.results import check_groups
     from emotionet_jobs.training.trainer import Trainer
     from emotionet_udf.recognition.model import Model
 
     if sum(map(bool, (model, folds, by_database))) > 1:
         raise UserError("choose one of --model, --folds and --by-database")
-    if roc:
-        _check_writable(roc)
-        if roc.suffix.lower() not in _PLOTS:
-            raise UserError(f"--roc needs a name that ends in one of {', '.join(_PLOTS)}")
-    samples = _samples(labels, images, least_intensity, split)
+    if len(model or ()) < 2 if pool else len(model or ()) > 2:
+        raise UserError("give --model once to score it, twice to compare, or twice or more with --pool")
+    for path in filter(None, (roc, faces)):
+        _check_writable(path, labels)
+    if roc and roc.suffix.lower() not in _PLOTS:
+        raise UserError(f"--roc needs a name that ends in one of {', '.join(_PLOTS)}")
+    samples, by = _samples(labels, images, least_intensity, split), [name.lower() for name in by or ()]
+    check_groups(samples, by)
     (tested,) = rounds = evaluation.fixed_split(samples)
     protocol = "trained on the other splits, scored on the test split"
     if folds:
@@ -138,27 +151,30 @@ def evaluate(
         protocol, rounds = "leaving out one database at a time", evaluation.by_database(samples)
     if folds or by_database or (not model and tested.any() and not tested.all()):
         trainer = Trainer(session.start(master), samples, features is Features.PAPER, rule is Rule.NEAREST_MEAN)
-        protocol, results = f"{features} features, {protocol}", evaluation.cross_validate(trainer, rounds)
+        protocol, results, others = f"{features} features, {protocol}", evaluation.cross_validate(trainer, rounds), []
     else:
         if features is Features.PAPER or rule is Rule.NEAREST_MEAN:
             raise UserError("--features and --rule apply to training: use --folds, --by-database or a test split")
-        loaded = Model.load(None if str(model) == "shipped" else model)
+        models = [Model.load(None if str(path) == "shipped" else path) for path in model or ()] or [Model.load()]
         if split is None and tested.any():
             samples = list(itertools.compress(samples, tested))
-        protocol, results = f"model {loaded.id}", evaluation.try_model(session.start(master), loaded, samples)
-    card = scorecard.scorecard(results)
-    if not card["aus"]:
-        raise UserError("the test faces are labelled for none of the model's AUs")
+        protocol = "model " + (" pooled with " if pool else " against ").join(loaded.id for loaded in models)
+        results, *others = evaluation.try_models(session.start(master), models, samples, pool)
+    card = scorecard.scorecard(results, others[0] if others else None, by)
+    if faces:
+        table = results.by_face()
+        with faces.open("w", encoding="utf-8", newline="") as file:
+            file.writelines(formats.formatted(table.schema, table.to_batches(), "csv"))
+    if roc:
+        scorecard.roc_curves(results).savefig(roc)
     if style is Format.JSON:
-        head = {"protocol": protocol, "images": len(results.asked), "faces": len(results.table)}
+        head = {"protocol": protocol, "images": len(results.asked), "faces": len(results.samples)}
         formats.print_text([json.dumps(head | card, indent=2), "\n"])
     elif style is Format.CSV:
-        formats.print_table(scorecard.flat(card["aus"]), style)
+        formats.print_table(scorecard.flat(card["comparison"] or card["aus"]), style)
     else:
-        head_line = f"{protocol}: {len(results.table):,} faces in {len(results.asked):,} images\n"
+        head_line = f"{protocol}: {len(results.samples):,} faces in {len(results.asked):,} images\n"
         formats.print_text([head_line, *scorecard.as_text(card)])
-    if roc:
-        scorecard.draw_roc(results, roc)
 
 
 def _samples(labels: list[Path], images: Path | None, least_intensity: int, split: str | None) -> list["Sample"]:
@@ -173,8 +189,11 @@ def _samples(labels: list[Path], images: Path | None, least_intensity: int, spli
     return chosen
 
 
-def _check_writable(path: Path) -> None:
+def _check_writable(path: Path, labels: list[Path]) -> None:
     """Fail before the long work, not after it."""
+    sources = [given / "labels.csv" if given.is_dir() else given for given in labels]
+    if path.is_file() and any(source.exists() and path.samefile(source) for source in sources):
+        raise UserError(f"{path} would overwrite the labels")
     if path.is_dir():
         raise UserError(f"{path} is a folder: name a file")
     if not path.parent.is_dir() or not os.access(path.parent, os.W_OK):

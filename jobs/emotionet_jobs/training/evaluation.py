@@ -2,35 +2,33 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from pyspark.sql import SparkSession
 
 from emotionet_jobs.terminal import progress
 from emotionet_jobs.training.dataset import Faces
 from emotionet_jobs.training.labels import TEST, Sample
+from emotionet_jobs.training.results import MEASURED, Results
 from emotionet_jobs.training.trainer import Mask, Trainer, subject_folds
 from emotionet_schemas.errors import UserError
-from emotionet_schemas.facs import AUS
 from emotionet_udf.learning.criterion import Indices
-from emotionet_udf.recognition.discriminant import UNCODED, Levels
-from emotionet_udf.recognition.emotions import categorise
+from emotionet_udf.recognition.annotation import annotate
 from emotionet_udf.recognition.model import Model
-from emotionet_udf.recognition.recogniser import Coding
 
+LEAST_FACES = 5
+# The few faces that a model missed in a set that it was trained on are odd ones, and no fair sample of it.
+_LEFTOVER_SHARE, _FAIR_FACES = 0.05, 100
 _CHUNK = 1024
 
 
-@dataclass(frozen=True)
-class Results:
-    """`table` has a row for each face scored. The arrays are (faces, AUS); an AU that a model lacks is UNCODED."""
-
-    asked: list[Sample]  # those without a face included
-    table: pd.DataFrame
-    truth: Levels
-    coding: Coding
+class _Part(NamedTuple):
+    table: pd.DataFrame  # rows of `Faces.table`
+    said: pa.Table
+    aus: Sequence[int]
 
 
 def fixed_split(samples: Sequence[Sample]) -> list[Mask]:
@@ -64,9 +62,24 @@ def apart_from(samples: Sequence[Sample], tested: Mask) -> Mask:
     return allowed
 
 
+def independent(samples: Sequence[Sample], tested: Mask) -> Mask:
+    """Return the test images whose labels are not a model's own, as those of an export are."""
+    makers = np.array([sample.columns.get("model_id", "") for sample in samples])
+    if (copied := tested & (makers != "")).any():
+        if (copied == tested).all():
+            raise UserError(
+                f"these labels were made by the model {makers[copied][0][:40]}, so a score would only say how well "
+                "it agrees with itself; once a person has checked a row, empty its model_id"
+            )
+        progress.say(f"{copied.sum():,} images are not scored, because a model made their labels")
+    return np.asarray(tested & ~copied)
+
+
 def cross_validate(trainer: Trainer, rounds: Sequence[Mask]) -> Results:
     """Train without each test set in turn, and code it."""
-    parts: list[Results] = []
+    asked = independent(trainer.samples, np.logical_or.reduce(rounds))
+    parts: list[_Part] = []
+    known: list[int] = []
     for number, tested in enumerate(rounds, 1):
         allowed = apart_from(trainer.samples, tested)
         faces = trainer.faces_for(allowed)
@@ -74,49 +87,61 @@ def cross_validate(trainer: Trainer, rounds: Sequence[Mask]) -> Results:
             f"round {number} of {len(rounds)}: training on {allowed.sum():,} images, testing on {tested.sum():,}"
         )
         origins, digests = faces.table["sample"].to_numpy(), faces.table["digest"].to_numpy()
-        rows = np.flatnonzero(allowed[origins] & ~np.isin(digests, digests[tested[origins]]))
-        held = np.flatnonzero(tested[origins] & ~faces.table["copy"].to_numpy())
-        parts += _code(trainer.train(faces, rows), faces, held)
-    return _joined(list(itertools.compress(trainer.samples, np.logical_or.reduce(rounds))), parts)
+        model = trainer.train(faces, np.flatnonzero(allowed[origins] & ~np.isin(digests, digests[tested[origins]])))
+        held = (tested & asked)[origins] & ~faces.table["copy"].to_numpy()
+        # What is learnt here never sees the test set, but the network that it builds on may have.
+        seen = held & np.isin(digests, model.seen)
+        known += origins[seen].tolist()
+        if seen.any():
+            _check_enough((held & ~seen).sum(), seen.sum(), "the network that training builds on")
+        parts += _code(model, faces, np.flatnonzero(held & ~seen))
+    asked[known] = False
+    return _joined(trainer.samples, asked, parts)
 
 
-def try_model(spark: SparkSession, model: Model, samples: Sequence[Sample]) -> Results:
-    """Code the samples that a model was not trained on."""
-    faces = Faces(spark, samples, model.recogniser.space, augment=False)
-    seen = np.isin(faces.table["digest"].to_numpy(), model.seen)
-    if seen.all():
+def try_models(spark: SparkSession, models: Sequence[Model], samples: Sequence[Sample], pool: bool) -> list[Results]:
+    """Code, with each model, the faces that none has seen. With `pool`, each is coded once, by the first that has not."""
+    samples = list(itertools.compress(samples, independent(samples, np.ones(len(samples), bool))))
+    faces = Faces(spark, samples, models[0].recogniser.space, augment=False)
+    digests, subjects = faces.table["digest"].to_numpy(), faces.table["subject"]
+    seen = np.array([subjects.isin(subjects[np.isin(digests, model.seen)]) for model in models])
+    known = seen.all(axis=0) if pool else seen.any(axis=0)
+    _check_enough((~known).sum(), known.sum(), "the model")
+    asked = ~np.isin(np.arange(len(samples)), faces.table["sample"][known])
+    chosen = [~known & (seen.argmin(axis=0) == number) if pool else ~known for number in range(len(models))]
+    parts = [list(_code(model, faces, np.flatnonzero(rows))) for model, rows in zip(models, chosen, strict=True)]
+    return [_joined(samples, asked, own) for own in ([list(itertools.chain(*parts))] if pool else parts)]
+
+
+def _check_enough(left: int, seen: int, learner: str) -> None:
+    if seen and (left < LEAST_FACES or left < min(_FAIR_FACES, _LEFTOVER_SHARE * seen)):
         raise UserError(
-            "the model was trained on all of these images; leave out --model, or use --folds, for a fair test"
+            f"{learner} was trained on all {f'but {left} ' if left else ''}of these {left + seen:,} faces or their "
+            "subjects: a fair test needs others"
         )
-    if seen.any():
-        progress.say(f"{seen.sum():,} images are left out, because the model was trained on them")
-    known = set(faces.table["sample"][seen])
-    asked = [sample for at, sample in enumerate(samples) if at not in known]
-    return _joined(asked, list(_code(model, faces, np.flatnonzero(~seen))))
+    if seen:
+        progress.say(f"{seen:,} faces are left out, because {learner} was trained on them or their subjects")
 
 
-def _code(model: Model, faces: Faces, rows: Indices) -> Iterator[Results]:
-    columns = [AUS.index(au) for au in model.aus]
-    truth = pd.DataFrame(faces.levels, columns=faces.aus).reindex(columns=AUS, fill_value=UNCODED).to_numpy()
+def _code(model: Model, faces: Faces, rows: Indices) -> Iterator[_Part]:
     for start in range(0, len(rows), _CHUNK):
         chunk = rows[start : start + _CHUNK]
-        features = faces.read(chunk)
-        own = model.recogniser.code(features)
-        shape = len(chunk), len(AUS)
-        coding = Coding(np.full(shape, UNCODED, np.int32), np.zeros(shape), np.zeros(shape), np.zeros(shape))
-        for name in (field.name for field in fields(Coding)):
-            getattr(coding, name)[:, columns] = getattr(own, name)
-        table = faces.table.iloc[chunk].assign(
-            emotion=[emotion.name for emotion in categorise(model.aus, own.levels, own.probs)],
-            # A borrowed screen may have seen these faces.
-            drawing=model.screen.code(features).present[:, 0] * 1.0 if model.own_screen else np.nan,
+        said = annotate(model, faces.crops(chunk))
+        # A borrowed screen may have seen these faces.
+        yield _Part(faces.table.iloc[chunk], said if model.own_screen else said.drop_columns("drawing"), model.aus)
+
+
+def _joined(samples: Sequence[Sample], asked: Mask, parts: Sequence[_Part]) -> Results:
+    scored = [samples[at] for part in parts for at in part.table["sample"]]
+    if (labelled := sum(bool(sample.levels) for sample in scored)) < LEAST_FACES:
+        raise UserError(
+            f"only {labelled} of the {asked.sum():,} test images gave a face with AU labels: "
+            f"a score needs at least {LEAST_FACES}"
         )
-        yield Results([], table, truth[chunk], coding)
-
-
-def _joined(asked: list[Sample], parts: Sequence[Results]) -> Results:
-    if not parts:
-        raise UserError("no face was found in the test images")
-    coding = Coding(*(np.vstack([getattr(part.coding, field.name) for part in parts]) for field in fields(Coding)))
-    table = pd.concat([part.table for part in parts], ignore_index=True)
-    return Results(asked, table, np.vstack([part.truth for part in parts]), coding)
+    return Results(
+        list(itertools.compress(samples, asked)),
+        scored,
+        pd.concat([part.table[MEASURED] for part in parts], ignore_index=True),
+        pa.concat_tables([part.said for part in parts], promote_options="default"),
+        sorted({au for part in parts for au in part.aus}),
+    )
