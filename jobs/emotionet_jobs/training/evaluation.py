@@ -100,7 +100,7 @@ def cross_validate(trainer: Trainer, rounds: Sequence[Mask]) -> Results:
 
 
 def try_models(spark: SparkSession, models: Sequence[Model], samples: Sequence[Sample], pool: bool) -> list[Results]:
-    """Code, with each model, the faces that none has seen. With `pool`, each is coded once, by the first that has not."""
+    """Code the faces that no model has seen. With `pool`, code each face once, by the first model that has not."""
     samples = list(itertools.compress(samples, independent(samples, np.ones(len(samples), bool))))
     faces = Faces(spark, samples, models[0].recogniser.space, augment=False)
     digests, subjects = faces.table["digest"].to_numpy(), faces.table["subject"]

@@ -12,9 +12,8 @@ from numpy.typing import NDArray
 from emotionet_jobs.training import au_scores, notation
 from emotionet_jobs.training.au_scores import Row, with_interval
 from emotionet_jobs.training.labels import OTHER
-from emotionet_jobs.training.notation import PARTS
 from emotionet_jobs.training.results import Results
-from emotionet_schemas.facs import BASIC_EMOTIONS
+from emotionet_schemas.facs import BASIC_EMOTIONS, PARTS
 from emotionet_udf.learning import metrics
 from emotionet_udf.learning.metrics import Mask
 from emotionet_udf.recognition.discriminant import UNCODED, Reals
@@ -93,7 +92,7 @@ def tag_rows(results: Results) -> Iterator[Row]:
         quiet=au_scores.given_no_au(results),
         given=results.column("emotion"),
         basic=results.column("basic_emotion"),
-        stronger=[sample.looks[0] if sample.looks else None for sample in results.samples],
+        stronger=[sample.looks[0] if sample.looks else "" for sample in results.samples],
     )
     groups = list(table[table["tag"].ne("") & (results.truth != UNCODED).any(axis=1)].groupby(["database", "tag"]))
     largest = sorted(groups, key=lambda group: -len(group[1]))[:_MOST_TAGS]

@@ -5,14 +5,16 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from emotionet_crawler.sources.tabular import read_rows
+from emotionet_crawler.sources.tabular import Cells, read_rows
 from emotionet_jobs.terminal import progress
 from emotionet_jobs.training import notation
 from emotionet_jobs.training.labels import Sample, au_columns, level_of, number, parse_level
 from emotionet_schemas.errors import UserError
+from emotionet_schemas.facs import PARTS
 from emotionet_udf.recognition.discriminant import ABSENT, UNCODED, UNGRADED
 
 _NAMED = ("image", "subject", "database", "split", "photo", "tag", "hidden", "looks", "facs")
+_FACS_NAMES = ("facs code", "facs codes", "facs_code", "facs_codes")
 _ONE = UNGRADED + 1  # a bare 1, until the other rows tell whether it is intensity A or presence
 _TELLING_ONES = 20  # a database with fewer may only happen to show nothing above A
 _NEVER_GRADED = (43, 45)  # closed eyes and blinks are 0 or 1 even in databases of intensities
@@ -22,16 +24,12 @@ _PHOTO: dict[int | None, bool | None] = {1: True, UNGRADED: True, ABSENT: False,
 def read_table(path: Path, images: Path | None = None, database: str = "", least_intensity: int = 1) -> list[Sample]:
     """Read a table with the column image, and au01... or facs. `database` is for the rows that name none."""
     rows = read_rows(path, lambda cells: "image" in map(str.lower, cells), "a header with a column named image")
-    header = [name.lower() for name in next(rows)[1]]
-    columns = au_columns(header, path)
-    if not columns and "facs" not in header:
-        raise UserError(
-            f"{path} has no column of AUs: name them like au12, or give codes like 6B+12C in one named facs"
-        )
-    if repeated := [name for name in _NAMED if header.count(name) > 1]:
-        raise UserError(f"{path} has two columns named {repeated[0]}")
+    header, columns = _header(next(rows)[1], path)
     folder, read = (images or path.parent).absolute(), []
     for line, cells in rows:
+        if "image" in (names := _names(cells)) and ("facs" in names or au_columns(names, path)):  # the next sheet
+            header, columns = _header(cells, path)
+            continue
         cells += [""] * (len(header) - len(cells))
         levels = {au: _level(cells[at], path, line) for au, at in columns.items()}
         named = {name: cells[at] for at, name in enumerate(header) if name and at not in columns.values()}
@@ -42,7 +40,21 @@ def read_table(path: Path, images: Path | None = None, database: str = "", least
             read.append((sample, notation.facs_code(named.get("facs", ""))))
         except ValueError as error:
             raise UserError(f"{path}, line {line}: {error}") from None
-    return _with_ones_settled(list(_with_codes(read)), path, least_intensity)
+    return _with_ones_settled(list(with_codes(read)), path, least_intensity)
+
+
+def _names(cells: Cells) -> list[str]:
+    return ["facs" if name in _FACS_NAMES else name for name in map(str.lower, cells)]
+
+
+def _header(cells: Cells, path: Path) -> tuple[list[str], dict[int, int]]:
+    """Return the names of the columns, and where each AU is."""
+    header = _names(cells)
+    if not (columns := au_columns(header, path)) and "facs" not in header:
+        raise UserError(f"{path} has no column of AUs: name them like au12, or give codes like 6B+12C under facs")
+    if repeated := [name for name in _NAMED if header.count(name) > 1]:
+        raise UserError(f"{path} has two columns named {repeated[0]}")
+    return header, columns
 
 
 def _level(cell: str, path: Path, line: int) -> int:
@@ -71,19 +83,22 @@ def _sample(named: dict[str, str], levels: dict[int, int], folder: Path, databas
     )
 
 
-def _with_codes(read: list[tuple[Sample, dict[int, int] | None]]) -> Iterator[Sample]:
-    """Add what `facs` says. An AU that a face's code leaves out is absent, if its database's coders ever use it."""
+def with_codes(read: list[tuple[Sample, dict[int, int] | None]]) -> Iterator[Sample]:
+    """Add each sample's FACS code. An AU that it leaves out is absent, if it could be seen and its database uses it."""
     used: dict[str, set[int]] = defaultdict(set)
     for sample, code in read:
         used[sample.database].update(code or ())
     for sample, code in read:
-        levels = dict(sample.levels)
+        levels, hidden = dict(sample.levels), sample.hidden
         if code is not None:
-            levels = dict.fromkeys(used[sample.database], ABSENT) | levels
+            if unseen := {part for number in code for part in notation.UNSEEN.get(number, ())}:
+                hidden = tuple(part for part in PARTS if part in unseen.union(hidden or ()))
+            visible = used[sample.database].difference(*(PARTS[part] for part in hidden or ()))
+            levels = dict.fromkeys(sorted(visible), ABSENT) | levels
             levels |= {au: level for au, level in code.items() if sample.levels.get(au, UNCODED) in (UNCODED, _ONE)}
-        levels = {au: level for au, level in levels.items() if level != UNCODED}
+        levels = {au: level for au, level in levels.items() if level != UNCODED and au not in notation.UNSEEN}
         # In a row with no label at all, an empty `hidden` is one more cell that was not filled in.
-        yield sample._replace(levels=levels, hidden=sample.hidden if levels or sample.looks else sample.hidden or None)
+        yield sample._replace(levels=levels, hidden=hidden if levels or sample.looks else hidden or None)
 
 
 def _with_ones_settled(samples: list[Sample], path: Path, least_intensity: int) -> list[Sample]:

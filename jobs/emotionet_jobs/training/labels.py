@@ -16,7 +16,6 @@ from emotionet_udf.recognition.discriminant import ABSENT, UNCODED, UNGRADED, Le
 
 TEST = "test"
 OTHER = "other"  # a look that is no emotion, such as talking
-LAST_CODE = 99
 
 _AU_NAME = re.compile(r"au[ _-]?0?(\d{1,2})", re.IGNORECASE | re.ASCII)
 _WORDS = (

@@ -1,22 +1,24 @@
 """Reads the cells that coders write in words: a face's FACS code, its hidden parts and its look."""
 
 import re
+import unicodedata
 from functools import lru_cache
 
 from emotionet_jobs.training.labels import OTHER
-from emotionet_schemas.facs import BASIC_EMOTIONS, INTENSITIES, NEUTRAL
+from emotionet_schemas.facs import BASIC_EMOTIONS, INTENSITIES, NEUTRAL, PARTS
 from emotionet_udf.recognition.discriminant import UNGRADED
-
-PARTS = ("brows", "eyes", "nose", "mouth", "chin")
 
 # A side (left, right, unilateral, asymmetric) or a lip (top, bottom), the code, and an intensity.
 _CODE = re.compile(
     r"(?:au|ad)?(?:[lruatb]|[lr][tb]|[tb][lr]|[mgv])?(?:au|ad)?0?(\d{1,2})[lr]?(?:([a-e])|[(:]([a-e1-5])\)?)?[lr]?",
     re.ASCII,
 )
-_LOOSE = re.compile(r"\b(au|ad)[ _-]+(?=\d)|(?<=\d) +(?=[a-e(]\b)")
-_NO_AU = {"0", "00", "au0", "au00", "0.0", "none", "null", NEUTRAL}  # RAF-AU writes null
-_UNSAID = {"", "na", "n/a", "nan", "-", "?"}
+_LOOSE = re.compile(r"\b(au|ad)[ _-]+(?=[lrutb]?\d)|(?<=\d) +(?=[a-e(]\b)")
+_WHOLE_NUMBER = re.compile(r"^(\d+)[.,]0+$")  # a lone AU, which a spreadsheet took for a number
+_NO_AU = {"0", "00", "au0", "au00", "au 0", "none", NEUTRAL}
+_UNSAID = {"", "na", "n/a", "nan", "null", "-", "?"}
+# FACS's codes for what cannot be scored.
+UNSEEN = {70: ("brows",), 71: ("eyes",), 72: ("nose", "mouth", "chin"), 73: tuple(PARTS), 74: tuple(PARTS)}
 _SINGULAR = {"brow": "brows", "eyebrows": "brows", "eye": "eyes"}
 _NOUNS = {
     "happiness": "happy",
@@ -32,13 +34,13 @@ _NOUNS = {
 @lru_cache(maxsize=4096)
 def facs_code(cell: str) -> dict[int, int] | None:
     """Return the level of each AU in `1C+2B+L14+25`, or None if the face was not coded. Do not alter the result."""
-    text = cell.lower().strip("'= ")
+    text = _WHOLE_NUMBER.sub(r"\1", unicodedata.normalize("NFKC", cell).lower().strip("'= "))
     if text in _UNSAID:
         return None
     if text in _NO_AU:
         return {}
     levels: dict[int, int] = {}
-    for word in _words(_LOOSE.sub(r"\1", text.removesuffix(".0"))):
+    for word in _words(_LOOSE.sub(r"\1", text)):
         if not (match := _CODE.fullmatch(word)) or not int(match[1]):
             raise ValueError(f"{word[:40]!r} is not a FACS code: write them like 1C+2B+L14+25, or 0 for no AU")
         au, grade = int(match[1]), match[2] or match[3]

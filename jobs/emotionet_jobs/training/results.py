@@ -40,7 +40,7 @@ class Results:
 
     def part(self, members: Mask) -> Self:
         rows = np.flatnonzero(members)
-        samples = [self.samples[row] for row in rows]
+        samples = [self.samples[row] for row in rows.tolist()]
         return type(self)(samples, samples, self.measured.iloc[rows], self.said.take(rows), self.aus)
 
     @cached_property
@@ -85,10 +85,10 @@ class Results:
 
     def groups(self, by: Sequence[str] = ()) -> Iterator[tuple[str, str, Mask]]:
         """Yield the kind, name and members of the groups in `by`, and in each other column with a few values."""
-        others = [name for name in self.labels if name not in _OWN_COLUMNS and name not in MEASURED]
+        others = [name for name in self.labels.columns if name not in _OWN_COLUMNS and name not in MEASURED]
         few = [name for name in others if 1 < self.labels[name].nunique() <= _MOST_UNASKED]
         for kind in dict.fromkeys(["database", *MEASURED, *few, *by]):
-            columns = [self._grouped(name) for name in _crossed(kind, [*self.labels, *MEASURED])]
+            columns = [self._grouped(name) for name in _crossed(kind, [*self.labels.columns, *MEASURED])]
             frame = pd.DataFrame(dict(enumerate(columns)))
             groups = frame.groupby(list(frame), observed=True)
             if groups.ngroups > _MOST_GROUPS and kind in by:
@@ -96,7 +96,7 @@ class Results:
             for names, rows in groups:
                 yield kind, " + ".join(map(str, names)), np.isin(frame.index, rows.index)
 
-    def _grouped(self, name: str) -> "pd.Categorical[Any]":
+    def _grouped(self, name: str) -> pd.Categorical:
         if name not in self.labels:
             edges, names = _BANDS[name]
             return pd.Categorical(pd.cut(self.measured[name].abs().to_numpy(), edges, right=False, labels=names))
@@ -118,7 +118,9 @@ class Results:
         columns["image"] = pa.array([sample.path for sample in self.samples])
         columns["frame"] = pa.array([sample.frame for sample in self.samples], pa.int32())
         taken = {*columns, *MEASURED, *self.said.column_names, "looks"}
-        columns |= {f"label_{name}" if name in taken else name: pa.array(self.labels[name]) for name in self.labels}
+        columns |= {
+            f"label_{name}" if name in taken else name: pa.array(self.labels[name]) for name in self.labels.columns
+        }
         columns["label_aus"] = pa.array([np.compress(row > ABSENT, aus) for row in truth], pa.list_(pa.int32()))
         for au, levels in zip(aus, truth.T, strict=True):
             columns[f"label_{au_column(au)}"] = pa.array(levels, mask=np.isin(levels, (UNCODED, UNGRADED)))

@@ -13,7 +13,7 @@ from emotionet_jobs.training import au_scores, face_scores
 from emotionet_jobs.training.au_scores import Row, with_interval
 from emotionet_jobs.training.results import Results
 from emotionet_schemas.errors import UserError
-from emotionet_schemas.facs import ACTION_UNITS, PAPER_AUS
+from emotionet_schemas.facs import PAPER_AUS, au_name
 from emotionet_udf.recognition.discriminant import ABSENT, UNCODED, Reals
 
 if TYPE_CHECKING:
@@ -87,7 +87,7 @@ def roc_curves(results: Results) -> "Figure":
         axes.plot([0, 1], [0, 1], color="0.85", linewidth=1)
         axes.plot(*roc_curve(truth, probs[cells])[:2])
         axes.plot(row["false"] / (~truth).sum(), row["recall"], "o", color="C3")
-        axes.set_title(f"AU {row['au']}, {ACTION_UNITS.get(row['au'], '')}", size=10)
+        axes.set_title(f"AU {row['au']}, {au_name(row['au'])}", size=10)
         axes.text(0.97, 0.04, f"AUC {row['auc']:.2f}\nF1 {row['f1']:.2f}", ha="right")
         axes.set(xticks=[0, 0.5, 1], yticks=[0, 0.5, 1], aspect="equal")
     figure.supxlabel("false positive rate")

@@ -3,6 +3,7 @@ from collections import Counter
 
 import cv2
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
 
@@ -64,7 +65,7 @@ def test_a_model_says_only_what_its_labels_taught_it(trained, crops):
 
 
 def test_training_says_what_it_left_out(trained):
-    for words in ("6 images of the test split", "18 of 21", "no such file", "known image format", "no face", "AU 1, 2"):
+    for words in ("6 images of the test split", "18 of 21", "no such file", "known image format", "no face"):
         assert words in trained[1].stderr
 
 
@@ -89,7 +90,32 @@ def test_folds_score_each_face_once_and_plot_roc_curves(emotionet, labels, tmp_p
     )
     assert (card["images"], card["faces"], card["means"][0]["f1"]) == (27, 24, 1)
     assert {row["tag"]: row["emotions"] for row in card["tags"]} == {"smile": {"happy": 1}, "stern": {}}
-    assert Image.open(tmp_path / "r.png").convert("L").getextrema() == (0, 255)
+    assert Image.open(tmp_path / "r.png").size == (1210, 341)
+
+
+def test_two_models_are_compared_on_the_faces_that_neither_has_seen(emotionet, labels, trained, tmp_path):
+    both = "--model", trained[0], "--model", "shipped"
+    result = emotionet("evaluate", labels, *both, "--split", "all", "--format", "json", "--faces", tmp_path / "f.csv")
+    rows = {row["measure"]: row for row in json.loads(result.stdout)["comparison"]}
+    assert [rows["F1, AU 12"][key] for key in ("first", "second", "difference")] == [1, 1, 0]
+    faces = pd.read_csv(tmp_path / "f.csv")
+    assert faces["subject"].tolist() == [9, 9, 10, 10, 11, 11]
+    assert faces["au12"].tolist() == faces["label_au12"].tolist() == [0, 3] * 3
+
+
+def test_pooled_models_score_each_face_by_one_that_has_not_seen_it(spark, labels, trained):
+    (results,) = evaluation.try_models(spark, [Model.load(trained[0]), Model.load()], read_table(labels), pool=True)
+    assert len({sample.path for sample in results.samples}) == len(results.samples) == 24
+    knows_au_4 = np.isfinite(results.column("au04_prob").astype(float))
+    assert knows_au_4.tolist() == [sample.split == "train" for sample in results.samples]
+
+
+def test_one_face_is_no_test(spark, labels, trained):
+    samples = read_table(labels)
+    with pytest.raises(UserError, match="trained on all but 1 of these 19 faces"):
+        evaluation.try_models(spark, [Model.load(trained[0])], samples[:19], pool=False)
+    with pytest.raises(UserError, match="only 1 of the 4 test images gave a face"):
+        evaluation.try_models(spark, [Model.load(trained[0])], samples[-4:], pool=False)
 
 
 def test_the_papers_features_and_rule_take_the_same_path(emotionet, labels):
@@ -136,6 +162,9 @@ def test_an_intensity_that_one_person_shows_joins_its_neighbour():
         (["train", "--out", "model", "--split", "test"], "too few labels"),
         (["evaluate", "--folds", "13"], "13 folds need 13 subjects"),
         (["evaluate", "--folds", "2", "--by-database"], "choose one"),
+        (["evaluate", "--by", "database+age"], "--by age: the labels have no such column"),
+        (["evaluate", "--faces", "labels.csv"], "overwrite the labels"),
+        (["evaluate", "--pool"], "twice or more with --pool"),
         (["evaluate", "--model", "labels.csv"], "not a file from `emotionet train`"),
     ],
 )
