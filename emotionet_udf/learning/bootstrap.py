@@ -45,7 +45,7 @@ class Bootstrap:
 
 
 def interval(figure: Reals) -> tuple[float, float]:
-    """Return the range of the middle 95% of a figure's draws."""
+    """Return the range of the middle 95% of a figure's draws. Draws that all agree, as for 3 out of 3, give none."""
     draws = figure[1:][np.isfinite(figure[1:])]
-    low, high = np.percentile(draws, [2.5, 97.5]) if len(draws) else (math.nan, math.nan)
+    low, high = np.percentile(draws, [2.5, 97.5]) if len(np.unique(draws)) > 1 else (math.nan, math.nan)
     return float(low), float(high)

@@ -58,7 +58,14 @@ def mean_rows(results: Results, aus: list[Row]) -> Iterator[Row]:
 
 
 def group_rows(results: Results, by: Sequence[str]) -> Iterator[Row]:
-    for kind, name, members in results.groups(by):
+    for kind, groups in results.groups(by):
+        yield from _rows_of_kind(results, kind, groups)
+
+
+def _rows_of_kind(results: Results, kind: str, groups: dict[str, Mask]) -> Iterator[Row]:
+    # Groups show different AUs, and some AUs are easier, so each group is held against all on its own AUs.
+    overall = {row["au"]: row["f1"] for row in au_rows(results.part(np.logical_or.reduce(list(groups.values()))))}
+    for name, members in groups.items():
         part = results.part(members)
         if not (every := au_rows(part)):
             continue
@@ -68,6 +75,7 @@ def group_rows(results: Results, by: Sequence[str]) -> Iterator[Row]:
             {"by": kind, "group": name, "faces": int((part.truth != UNCODED).any(axis=1).sum()), "aus": len(rows)}
             | {measure: _mean(rows, measure) for measure in ("f1", "auc", "mae")}
             | with_interval("paper_f1", mean_f1(part, _aus(_paper(rows))))
+            | {"gap": _mean([{"gap": row["f1"] - overall[row["au"]]} for row in _paper(rows)], "gap")}
             | {"false_presence": sum(row["false"] for row in every) / decisions if decisions else np.nan}
             | {"withheld": metrics.mean(part.withheld[part.truth != UNCODED])}
             | {"at_rest": int(at_rest(part).sum()), "no_au": float(no_au(part)[0])}

@@ -83,8 +83,8 @@ class Results:
         """The columns of the labels that hold words."""
         return pd.DataFrame([_words(sample) for sample in self.samples]).fillna("")
 
-    def groups(self, by: Sequence[str] = ()) -> Iterator[tuple[str, str, Mask]]:
-        """Yield the kind, name and members of the groups in `by`, and in each other column with a few values."""
+    def groups(self, by: Sequence[str] = ()) -> Iterator[tuple[str, dict[str, Mask]]]:
+        """Yield the members of each group, for the columns in `by` and for any other with a few values."""
         others = [name for name in self.labels.columns if name not in _OWN_COLUMNS and name not in MEASURED]
         few = [name for name in others if 1 < self.labels[name].nunique() <= _MOST_UNASKED]
         for kind in dict.fromkeys(["database", *MEASURED, *few, *by]):
@@ -93,8 +93,8 @@ class Results:
             groups = frame.groupby(list(frame), observed=True)
             if groups.ngroups > _MOST_GROUPS and kind in by:
                 raise UserError(f"--by {kind} makes {groups.ngroups:,} groups, over the limit of {_MOST_GROUPS}")
-            for names, rows in groups:
-                yield kind, " + ".join(map(str, names)), np.isin(frame.index, rows.index)
+            if members := {" + ".join(map(str, names)): np.isin(frame.index, rows.index) for names, rows in groups}:
+                yield kind, members
 
     def _grouped(self, name: str) -> pd.Categorical:
         if name not in self.labels:

@@ -62,7 +62,7 @@ def test_a_paired_comparison_sees_a_gain_that_separate_intervals_hide():
     row = scorecard(better, worse)["comparison"][0]
     assert scorecard(better)["aus"][0]["f1_low"] < row["second"] < row["first"]
     assert 0 < row["difference_low"] < row["difference"] == 0.0346
-    assert picked(scorecard(worse, worse)["comparison"][:1], "difference_low", "difference_high") == [(0, 0)]
+    assert picked(scorecard(worse, worse)["comparison"][:1], "difference", "difference_low") == [(0, None)]
 
 
 def test_errors_are_grouped_by_any_column():
@@ -78,6 +78,12 @@ def test_errors_are_grouped_by_any_column():
     ]
     assert picked(rows[-1:], "group", "faces", "false_presence") == [("10-19 + b", 5, 0.6)]
     assert picked([row for row in rows if row["by"] == "yaw"], "faces") == [(8,), (7,), (5,)]
+
+
+def test_a_groups_gap_is_to_the_faces_that_have_the_column():
+    faces = [face(2, 2 * (n < 5), columns={"lab": "a"}) for n in range(10)] + [face(2, 2, columns={"lab": "b"})] * 10
+    rows = scorecard(results(faces + [face(2, 0)] * 50))["groups"][-2:]
+    assert [row["gap"] for row in rows] == pytest.approx([2 / 3 - 6 / 7, 1 - 6 / 7], abs=1e-4)
 
 
 def test_emotions_are_judged_on_whole_faces_and_a_null_is_a_miss():
