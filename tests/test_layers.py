@@ -13,7 +13,7 @@ HOMES = {"emotionet_jobs": "jobs", "emotionet_crawler": "crawler", "emotionet_sc
 PACKAGES = ["emotionet_jobs", "emotionet_crawler emotionet_udf", "emotionet_schemas"]
 PARTS = {
     "emotionet_jobs": ["cli api worker_daemon", "stages analysis training", "lake cluster", "terminal"],
-    "emotionet_udf": ["spark", "video", "photos learning", "recognition copies", "features", "faces", "imaging"],
+    "emotionet_udf": ["spark ksda", "video", "photos learning", "recognition copies", "features", "faces", "imaging"],
     "emotionet_crawler": ["sources", "download vocabulary", "settings", "urls", "failures"],
 }
 CONFINED = {
@@ -90,4 +90,4 @@ def test_folders_are_small():
 
 def test_a_name_is_shared_only_by_one_job_in_two_layers():
     names = Counter(path.stem for path in FILES.values() if path.stem != "__init__")
-    assert {name for name, count in names.items() if count > 1} <= {"url_lists"}
+    assert {name for name, count in names.items() if count > 1} <= {"ksda", "url_lists"}

@@ -19,8 +19,16 @@ _NOSE = [168, 197, 5, 4, 98, 97, 2, 326, 327]
 _EYES = [33, 160, 158, 133, 153, 144, 362, 385, 387, 263, 373, 380]
 _LIPS = [61, 39, 37, 0, 267, 269, 291, 405, 314, 17, 84, 181, 82, 13, 312, 317, 14, 87]
 PAPER_LANDMARKS = np.array(_JAW + _BROWS + _NOSE + _EYES + _LIPS)
+# Where each part that can be hidden lies.
+PART_LANDMARKS = {
+    "brows": _BROWS,
+    "eyes": _EYES,
+    "nose": [6, 197, 195, 5, 4, 48, 278, 198, 420],
+    "mouth": _LIPS[:12],
+    "chin": [200, 199, 175, 201, 421, 208, 428],
+}
 
-# Their Delaunay triangulation on the template. It is fixed, so that each angle means the same in every face.
+# The 66's Delaunay triangulation on the template. It is fixed, so that each angle means the same in every face.
 _CORNERS = """
 0-1-36 0-17-36 1-2-31 1-31-41 1-36-41 2-3-31 3-4-48 3-31-48 4-5-48 5-6-48 6-7-59 6-48-59 7-8-58 7-58-59 8-9-56
 8-56-57 8-57-58 9-10-55 9-55-56 10-11-54 10-54-55 11-12-54 12-13-54 13-14-35 13-35-54 14-15-35 15-16-45 15-35-46

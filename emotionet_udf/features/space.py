@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from emotionet_udf.faces.face import MAP_SIZE, Crop
 from emotionet_udf.features import gabor, shape, texture
-from emotionet_udf.imaging.picture import Floats
+from emotionet_udf.imaging.picture import Floats, Pixels
 
 # The top, the bottom and the outer edge of each region, in the template.
 _BOXES = {
@@ -53,14 +53,15 @@ class FaceSpace:
             return shape.CONFIGURAL_SIZE + self.bank.size + MAP_SIZE
         return int(np.prod(_TEXTURE_SHAPE)) + 3 * len(shape.half()) + MAP_SIZE
 
-    def describe(self, crops: Sequence[Crop]) -> Floats:
-        """Return (faces, size) values."""
+    def describe(self, crops: Sequence[Crop], greys: Sequence[Pixels] = ()) -> Floats:
+        """Return (faces, size) values. `greys` saves decoding the crops again."""
+        faces = list(zip(greys or [crop.grey() for crop in crops], (crop.landmarks for crop in crops), strict=True))
         if self.bank:
             shapes = np.stack([shape.configural(crop.landmarks) for crop in crops])
-            shading = [gabor.responses(crop.grey(), crop.landmarks, self.bank).ravel() for crop in crops]
+            shading = [gabor.responses(*face, self.bank).ravel() for face in faces]
         else:
             shapes = shape.frontal(np.stack([crop.landmarks for crop in crops])).reshape(len(crops), -1)
-            shading = [texture.texture(crop.grey(), crop.landmarks).ravel() for crop in crops]
+            shading = [texture.texture(*face).ravel() for face in faces]
         return np.hstack([shading, shapes, [crop.maps for crop in crops]])
 
     def au_regions(self) -> list[Region]:
@@ -68,7 +69,8 @@ class FaceSpace:
             return [Region(self._paper_blocks(self.bank), scored=False)]
         return [Region(_default_blocks(*box)) for box in _BOXES.values()]
 
-    def drawing_regions(self) -> list[Region]:
+    def screen_regions(self) -> list[Region]:
+        """Return the whole face, with the maps, for telling drawings and covered parts."""
         maps = Block(np.arange(self.size - MAP_SIZE, self.size), 0.6, "standardise")
         return [Region([*(self._paper_blocks(self.bank) if self.bank else _default_blocks(26, 162, 40)), maps])]
 

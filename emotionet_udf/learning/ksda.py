@@ -5,7 +5,7 @@ from typing import Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy import linalg
+from scipy import linalg, special
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.cluster import kmeans_plusplus
 from sklearn.linear_model import LogisticRegression
@@ -52,7 +52,7 @@ class KSDA(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         most_parts: int = 4,
         ridge: float = 1.0,
         prior: float | Literal["observed", "equal"] = "observed",
-        centres: int | Reals = 512,
+        centres: int | np.integer | ArrayLike = 512,
         random_state: int = 0,
     ) -> None:
         self.variance = variance
@@ -70,10 +70,10 @@ class KSDA(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             raise ValueError("the labels must be 0 (absent) and at least one positive whole number (present)")
         if self.prior not in ("observed", "equal") and (isinstance(self.prior, str) or not 0 < self.prior < 1):
             raise ValueError('the prior must be "observed", "equal", or between 0 and 1')
-        if isinstance(self.centres, int):
-            self.centres_ = blended_centres(samples, np.arange(len(samples)), self.centres, self.random_state)
+        if isinstance(self.centres, int | np.integer):
+            self.centres_ = blended_centres(samples, np.arange(len(samples)), int(self.centres), self.random_state)
         else:
-            self.centres_ = self.centres
+            self.centres_ = np.asarray(self.centres, np.float64)
         variance, subclass, levels = self._divide(samples, labels.astype(np.int32))
         axes = self._axes(samples, subclass, variance)
         points = np.vstack([kernel @ axes for _, kernel in self._kernels(samples, variance)])
@@ -107,6 +107,13 @@ class KSDA(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         """Return the probability of "present" (eq. S2) under the prior."""
         points = self.transform(X)
         return sigmoid(self.discriminant_.log_odds(points))
+
+    def predict_proba(self, X: ArrayLike) -> Reals:
+        """Return (n, classes_) probabilities: `posterior`, shared among the intensities by their nearness."""
+        present, levels = self.posterior(X)[:, None], self.discriminant_.levels
+        costs = self.discriminant_.costs(self.transform(X))[:, levels != ABSENT]
+        shares = special.softmax(-costs / 2, axis=1) @ (levels[levels != ABSENT, None] == self.classes_[1:])
+        return np.hstack([1 - present, present * shares])
 
     def score_samples(self, X: ArrayLike) -> Reals:
         """Return each sample's log density in its nearest subclass (section 4.3)."""

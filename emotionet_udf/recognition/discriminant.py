@@ -45,10 +45,13 @@ class Discriminant:
         """Map (n, M) squared distances from the centres to (n, K) points."""
         return rbf(squares, self.variance) @ self.axes
 
-    def nearest(self, points: Reals, among: NDArray[np.bool_] | bool = True) -> NDArray[np.intp]:
-        """Return the subclass with the nearest mean (eq. 17), allowing for the priors."""
-        costs = squared_distances(points, self.means) - 2 * self.log_priors
-        return np.asarray(np.where(among, costs, np.inf).argmin(axis=1))
+    def costs(self, points: Reals) -> Reals:
+        """Return the (n, H) squared distances from the subclasses' means, allowing for the priors."""
+        return squared_distances(points, self.means) - 2 * self.log_priors
+
+    def nearest(self, points: Reals) -> NDArray[np.intp]:
+        """Return the subclass with the nearest mean (eq. 17)."""
+        return np.asarray(self.costs(points).argmin(axis=1))
 
     def log_odds(self, points: Reals) -> Reals:
         """Return eq. S1."""

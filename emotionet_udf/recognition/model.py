@@ -7,6 +7,7 @@ import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, fields
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,22 +15,27 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emotionet_schemas.errors import UserError
-from emotionet_schemas.facs import AUS
+from emotionet_schemas.facs import BASIC_EMOTIONS, LEARNABLE_AUS, PARTS, au_column
+from emotionet_udf.faces.face import CROP_SIZE
 from emotionet_udf.features.gabor import Bank
+from emotionet_udf.features.network import Network, Opinion
 from emotionet_udf.features.space import FaceSpace
 from emotionet_udf.recognition.discriminant import Discriminant
 from emotionet_udf.recognition.projection import Projection
-from emotionet_udf.recognition.recogniser import Recogniser
+from emotionet_udf.recognition.recogniser import Blend, Recogniser
 
 SHIPPED = Path(__file__).parents[1] / "default-model.npz"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_BYTES = 128 << 20
+DRAWING = "drawing"
+_NETWORK = "network/"
 
 Arrays = dict[str, Any]
 _DAMAGE = (
     ValueError,
     LookupError,
     TypeError,
+    AttributeError,
     EOFError,
     OSError,
     RuntimeError,
@@ -40,9 +46,11 @@ _DAMAGE = (
 
 
 class Model:
-    """`recogniser` codes `aus`, in that order, and `screen` tells drawings from photos.
+    """`recogniser` codes `aus` and then `looks`, `screen` tells drawings from photos, and `cover` finds hidden `parts`.
 
-    `seen` holds a short hash of each training image, so that an evaluation can leave those out.
+    A model of format 1 has no `looks`, `cover` or `network`. `own_screen` and `own_cover` are false for a part that
+    was borrowed from the shipped model. `seen` holds a short hash of each image that the other parts were trained
+    on, the network included, so that an evaluation can leave those out.
     """
 
     def __init__(self, data: bytes, name: str = "the model") -> None:
@@ -52,12 +60,17 @@ class Model:
             if header["version"] > FORMAT_VERSION:
                 raise UserError(f"{name} has format {header['version']}, from a newer emotionet: upgrade to use it")
             self.aus: tuple[int, ...] = tuple(header["aus"])
-            self.own_screen = bool(header["own_screen"])
+            self.looks: tuple[str, ...] = tuple(header.get("looks", ()))
+            self.parts: tuple[str, ...] = tuple(PARTS) if header.get("cover") else ()
+            if list(self.aus) != [au for au in LEARNABLE_AUS if au in self.aus] or set(self.looks) - {*BASIC_EMOTIONS}:
+                raise ValueError("unknown AUs or emotions")
+            self.own_screen, self.own_cover = bool(header["own_screen"]), bool(header.get("own_cover"))
             self.seen: NDArray[np.uint64] = arrays["seen"]
-            self.recogniser = _unpack("aus", header["recogniser"], arrays, len(self.aus))
-            self.screen = _unpack("screen", header["screen"], arrays, 1)
-            if list(self.aus) != [au for au in AUS if au in self.aus]:
-                raise ValueError("unknown AUs")
+            self.network = _network(arrays)
+            unpack = partial(_unpack, arrays, _trial(self.network))
+            self.recogniser = unpack("aus", header["recogniser"], [*map(au_column, self.aus), *self.looks])
+            self.screen = unpack("screen", header["screen"], [DRAWING])
+            self.cover = unpack("cover", header["cover"], self.parts) if self.parts else None
         except _DAMAGE as error:
             raise UserError(f"{name} is damaged, or is not a file from `emotionet train`") from error
         self._data = data
@@ -65,17 +78,29 @@ class Model:
 
     @classmethod
     def of(
-        cls, aus: Sequence[int], recogniser: Recogniser, screen: Recogniser | None, seen: NDArray[np.uint64]
+        cls,
+        recogniser: Recogniser,
+        screen: Recogniser | None,
+        cover: Recogniser | None,
+        network: Network | None,
+        seen: NDArray[np.uint64],
     ) -> Self:
-        """Assemble a model. Without a screen of its own, it borrows the shipped model's."""
-        arrays: Arrays = {"seen": np.unique(seen)}
-        header = {
+        """Assemble a model. Without a screen or a cover of its own, it borrows the shipped model's."""
+        if network and any(own.blends for own in (recogniser, screen, cover) if own):
+            seen = np.concatenate([seen, network.seen])
+        header: dict[str, Any] = {
             "version": FORMAT_VERSION,
-            "aus": list(aus),
+            "aus": [au for au in LEARNABLE_AUS if au_column(au) in recogniser.labels],
+            "looks": [label for label in recogniser.labels if label in BASIC_EMOTIONS],
             "own_screen": screen is not None,
-            "recogniser": _pack("aus", recogniser, arrays),
-            "screen": _pack("screen", screen or cls.load().screen, arrays),
+            "own_cover": cover is not None,
         }
+        if not (screen and cover):
+            shipped = cls.load()
+            screen, cover, network = screen or shipped.screen, cover or shipped.cover, network or shipped.network
+        arrays: Arrays = {"seen": np.unique(seen)} | (_network_arrays(network) if network else {})
+        header["recogniser"], header["screen"] = _pack("aus", recogniser, arrays), _pack("screen", screen, arrays)
+        header["cover"] = _pack("cover", cover, arrays) if cover else None
         archive = io.BytesIO()
         np.savez(archive, allow_pickle=False, header=np.frombuffer(json.dumps(header).encode(), np.uint8), **arrays)
         return cls(archive.getvalue())
@@ -84,14 +109,7 @@ class Model:
     def load(cls, path: Path | None = None) -> Self:
         """Read a model file, by default the shipped one."""
         path = path or SHIPPED
-        try:
-            with path.open("rb") as file:
-                data = file.read(MAX_BYTES + 1)
-        except OSError as error:
-            raise UserError(f"cannot read the model {path}: {error.strerror}") from None
-        if len(data) > MAX_BYTES:
-            raise UserError(f"{path} is over the limit of {MAX_BYTES >> 20} MB for a model")
-        return cls(data, str(path))
+        return cls(_read(path), str(path))
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
@@ -99,6 +117,52 @@ class Model:
 
     def to_bytes(self) -> bytes:
         return self._data
+
+
+def save_network(network: Network, path: Path) -> None:
+    with path.open("wb") as file:
+        np.savez(file, allow_pickle=False, **_network_arrays(network))
+
+
+def load_network(path: Path) -> Network:
+    """Read the network of a file from `save_network`, or of a model."""
+    try:
+        _trial(network := _network(_arrays(_read(path))))
+    except _DAMAGE as error:
+        raise UserError(f"{path} is damaged, or is neither a network nor a model") from error
+    if network is None:
+        raise UserError(f"{path} holds no network")
+    return network
+
+
+def _read(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise UserError(f"cannot read the model {path}: {error.strerror}") from None
+    if len(data) > MAX_BYTES:
+        raise UserError(f"{path} is over the limit of {MAX_BYTES >> 20} MB for a model")
+    return data
+
+
+def _network_arrays(network: Network) -> Arrays:
+    return {_NETWORK + name: values for name, values in network.arrays.items()}
+
+
+def _network(arrays: Arrays) -> Network | None:
+    own = {name.removeprefix(_NETWORK): values for name, values in arrays.items() if name.startswith(_NETWORK)}
+    return Network(own) if own else None
+
+
+def _trial(network: Network | None) -> Opinion | None:
+    """Return the opinion of a blank crop. Arrays that do not fit together fail here, not in the middle of a job."""
+    if network is None:
+        return None
+    opinion = network([np.zeros((CROP_SIZE, CROP_SIZE), np.uint8)])
+    if not np.isfinite([opinion.log_odds, opinion.grades]).all() or network.seen.ndim != 1:
+        raise ValueError("weights that are not numbers")
+    return opinion
 
 
 def _arrays(data: bytes) -> Arrays:
@@ -123,21 +187,27 @@ def _pack(prefix: str, recogniser: Recogniser, arrays: Arrays) -> dict[str, Any]
         "bank": asdict(bank) if bank else None,
         "projections": len(recogniser.projections),
         "nearest_mean": recogniser.nearest_mean,
+        "blends": recogniser.blends,
     }
 
 
-def _unpack(prefix: str, header: Mapping[str, Any], arrays: Arrays, labels: int) -> Recogniser:
+def _unpack(
+    arrays: Arrays, trial: Opinion | None, prefix: str, header: Mapping[str, Any], labels: Sequence[str]
+) -> Recogniser:
     def parts(kind: type[Any], name: str, count: int) -> list[Any]:
         return [kind(*(arrays[f"{prefix}/{name}/{n}/{field.name}"] for field in fields(kind))) for n in range(count)]
 
     recogniser = Recogniser(
+        labels,
         FaceSpace(Bank(**header["bank"]) if header["bank"] else None),
         parts(Projection, "projections", header["projections"]),
         arrays[f"{prefix}/centres"],
-        parts(Discriminant, "discriminants", labels),
+        parts(Discriminant, "discriminants", len(labels)),
+        {label: Blend(*blend) for label, blend in dict(header.get("blends", {})).items()},
         header["nearest_mean"],
     )
-    # Arrays that do not fit together fail here, not in the middle of a job.
-    if not np.isfinite(recogniser.code(np.zeros((1, recogniser.space.size), np.float32)).probs).all():
+    if recogniser.blends and trial is None:
+        raise ValueError("the network is missing")
+    if not np.isfinite(recogniser.weigh(np.zeros((1, recogniser.space.size), np.float32), trial).log_odds).all():
         raise ValueError("weights that are not numbers")
     return recogniser

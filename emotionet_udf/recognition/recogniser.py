@@ -1,62 +1,89 @@
-"""From a face space to labels: the regions' projections, shared kernel centres, and each label's discriminant."""
+"""From a face space to scores: the regions' projections, shared kernel centres, and each label's discriminant."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from emotionet_udf.features.network import Opinion
 from emotionet_udf.features.space import FaceSpace
 from emotionet_udf.imaging.picture import Floats
-from emotionet_udf.recognition.discriminant import (
-    ABSENT,
-    UNGRADED,
-    Discriminant,
-    Levels,
-    Reals,
-    sigmoid,
-    squared_distances,
-)
+from emotionet_udf.recognition.discriminant import ABSENT, UNGRADED, Discriminant, Reals, squared_distances
 from emotionet_udf.recognition.projection import Projection
 
 
-@dataclass(frozen=True)
-class Coding:
+class Evidence(NamedTuple):
     """(faces, labels) arrays."""
 
-    levels: Levels  # ABSENT, 1 to 5, or UNGRADED
-    probs: Reals
-    densities: Reals  # section 4.3: the log density in the nearest subclass of "present"
-    likelihoods: Reals  # that, less the log density in "absent"
+    log_odds: Reals
+    thresholds: Reals  # the log odds from which a label is present: 0, except under the rule of the nearest mean
+    grades: Reals  # the intensity from 1 to 5, supposing that the label is present; NaN if none was learnt
+    likelihoods: Reals  # section 4.3: the log density in the nearest subclass of "present", less that in "absent"
 
-    @property
-    def present(self) -> NDArray[np.bool_]:
-        return np.asarray(self.levels > ABSENT)
+
+class Blend(NamedTuple):
+    """How the network's opinion of one label joins KSDA's. The first three make the log odds, the others the grade."""
+
+    own: float
+    network: float
+    bias: float
+    network_grade: float = 0.5
+    grade_bias: float = 0.0
 
 
 @dataclass(frozen=True)
 class Recogniser:
     """With `nearest_mean`, eq. 17 decides presence. Otherwise the posterior does, so the two cannot disagree."""
 
+    labels: Sequence[str]
     space: FaceSpace
     projections: list[Projection]
     centres: Reals
     discriminants: list[Discriminant]
+    blends: dict[str, Blend]  # for the labels on which a network has a say
     nearest_mean: bool = False
 
-    def code(self, features: Floats) -> Coding:
-        """Label (faces, space.size) features."""
+    def weigh(self, features: Floats, opinion: Opinion | None = None) -> Evidence:
+        """Score (faces, space.size) features. With `blends`, it needs the network's opinion of the same faces."""
         squares = squared_distances(np.hstack([project(features) for project in self.projections]), self.centres)
-        shape = len(features), len(self.discriminants)
-        coding = Coding(np.zeros(shape, np.int32), np.zeros(shape), np.zeros(shape), np.zeros(shape))
-        for label, discriminant in enumerate(self.discriminants):
-            levels, points = discriminant.levels, discriminant.project(squares)
-            log_odds, densities = discriminant.log_odds(points), discriminant.log_densities(points)
-            present = levels[discriminant.nearest(points)] != ABSENT if self.nearest_mean else log_odds >= 0
-            graded = (levels != ABSENT) & (levels != UNGRADED)
-            nearest = discriminant.nearest(points, among=graded if graded.any() else levels != ABSENT)
-            density = densities[np.arange(len(points)), nearest]
-            coding.levels[:, label] = np.where(present, levels[nearest], ABSENT)
-            coding.probs[:, label] = sigmoid(log_odds)
-            coding.densities[:, label] = density
-            coding.likelihoods[:, label] = density - densities[:, levels == ABSENT].max(axis=1)
-        return coding
+        columns = []
+        for label, discriminant in zip(self.labels, self.discriminants, strict=True):
+            blend = self.blends.get(label)
+            own = weigh_one(discriminant, squares, self.nearest_mean, between_levels=blend is not None)
+            if blend:
+                assert opinion is not None
+                at, levels = opinion.labels.index(label), discriminant.levels
+                log_odds = blend.own * own.log_odds + blend.network * opinion.log_odds[:, at] + blend.bias
+                grades = own.grades + blend.network_grade * (opinion.grades[:, at] - own.grades) + blend.grade_bias
+                known = levels[(levels != ABSENT) & (levels != UNGRADED)]
+                grades = grades.clip(known.min(initial=5), known.max(initial=1))
+                own = own._replace(log_odds=log_odds, grades=grades)
+            columns.append(own)
+        return Evidence(*np.array(columns).transpose(1, 2, 0))
+
+
+def weigh_one(discriminant: Discriminant, squares: Reals, nearest_mean: bool, between_levels: bool) -> Evidence:
+    """Return (faces,) arrays. The grade is the nearest subclass's (eq. 17), or the mean of all by their posteriors."""
+    levels, points = discriminant.levels, discriminant.project(squares)
+    log_odds, densities, costs = (
+        discriminant.log_odds(points),
+        discriminant.log_densities(points),
+        discriminant.costs(points),
+    )
+    absent = levels == ABSENT
+    graded = ~absent & (levels != UNGRADED)
+    rivals = np.where(graded if graded.any() else ~absent, costs, np.inf)
+    nearest = rivals.argmin(axis=1)
+    if not graded.any():
+        grades = np.full(len(points), np.nan)
+    elif between_levels:
+        posteriors = np.exp((rivals.min(axis=1, keepdims=True) - rivals) / 2)
+        grades = posteriors @ levels / posteriors.sum(axis=1)
+    else:
+        grades = levels[nearest].astype(np.float64)
+    thresholds = np.zeros(len(points))
+    if nearest_mean:
+        thresholds = log_odds - (costs[:, absent].min(axis=1) - costs[:, ~absent].min(axis=1)) / 2
+    likelihoods = densities[np.arange(len(points)), nearest] - densities[:, absent].max(axis=1)
+    return Evidence(log_odds, thresholds, grades, likelihoods)

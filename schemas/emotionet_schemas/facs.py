@@ -66,6 +66,7 @@ _OTHER_CODES = {
 }
 BLINK = 45  # takes time, so video's `au45` comes from the eyelids' movement, and no model learns it
 LAST_AU = 99
+LEARNABLE_AUS = tuple(au for au in range(1, LAST_AU + 1) if au != BLINK)
 
 # The parts of a face that can be hidden, with the AUs that cannot be coded without each.
 PARTS = {

@@ -15,13 +15,13 @@ import pandas as pd
 from PIL import Image, ImageOps
 from threadpoolctl import threadpool_limits
 
-from emotionet_jobs.training.dataset import central_face
+from emotionet_jobs.training.dataset import labelled_face
 from emotionet_jobs.training.label_files import read_table
 from emotionet_jobs.training.labels import TEST, level_matrix
 from emotionet_schemas.facs import AUS, PAPER_AUS, au_column
-from emotionet_udf.faces.detection import read_faces
 from emotionet_udf.faces.face import Crop
 from emotionet_udf.learning import metrics
+from emotionet_udf.photos import examine
 from emotionet_udf.recognition.annotation import annotate
 from emotionet_udf.recognition.discriminant import UNCODED, Levels
 from emotionet_udf.recognition.model import Model
@@ -44,15 +44,15 @@ CHANGES: dict[str, Callable[[Image.Image], bytes]] = {
 
 
 def crop_of(data: bytes) -> Crop | None:
-    face = central_face(*read_faces(data))
+    face = labelled_face(examine(data))
     return face.crop if face else None
 
 
 def coded(model: Model, crops: list[Crop | None]) -> Levels:
-    """Return (images, AUS) intensities. An image without a face has no AU."""
+    """Return (images, AUS) intensities. An image without a face has no AU, and a null is absent."""
     levels = np.zeros((len(crops), len(AUS)), np.int32)
     table = annotate(model, [crop for crop in crops if crop]).select(list(map(au_column, AUS)))
-    levels[[crop is not None for crop in crops]] = table.to_pandas()
+    levels[[crop is not None for crop in crops]] = table.to_pandas().fillna(0)
     return levels
 
 

@@ -7,9 +7,9 @@ from importlib.resources import files
 import numpy as np
 import pytest
 
-from emotionet_schemas.coding import coding
+from emotionet_schemas.coding import EMOTION_COLUMNS, coding
 from emotionet_schemas.errors import UserError
-from emotionet_schemas.facs import AUS, au_column
+from emotionet_schemas.facs import PAPER_AUS, au_column
 from emotionet_udf.faces.detection import read_faces
 from emotionet_udf.faces.face import Crop
 from emotionet_udf.recognition.annotation import annotate
@@ -47,7 +47,7 @@ def test_the_shipped_model_tells_a_smile_from_a_stern_face(model, crops):
     assert (smile["emotion"], smile["drawing"], stern["drawing"]) == ("happy", False, False)
     assert smile["au12"] >= 2
     assert not {12, 25} & set(stern["aus"])
-    assert model.aus == AUS
+    assert set(model.aus) > set(PAPER_AUS)
     assert SHIPPED.stat().st_size < 20e6
 
 
@@ -55,7 +55,7 @@ def test_presence_intensity_probability_and_likelihood_agree(model, crops):
     rows = annotate(model, crops).to_pylist()
     assert len({tuple(row["aus"]) for row in rows}) > 10
     for row in rows:
-        for au, name in zip(AUS, map(au_column, AUS), strict=True):
+        for au, name in zip(model.aus, map(au_column, model.aus), strict=True):
             present = au in row["aus"]
             assert (row[name] > 0, row[f"{name}_prob"] >= 0.5, row[f"{name}_likelihood"] is not None) == (present,) * 3
 
@@ -71,7 +71,7 @@ def test_results_do_not_depend_on_the_batch(model, crops):
 def test_an_empty_batch_and_no_emotions_keep_the_schema(model, crops):
     assert annotate(model, []).equals(coding().empty_table())
     (row,) = annotate(model, crops[:1], emotions=False).to_pylist()
-    assert row == annotate(model, crops[:1]).to_pylist()[0] | dict.fromkeys(["emotion", "emotion_prob", "emotions"])
+    assert row == annotate(model, crops[:1]).to_pylist()[0] | dict.fromkeys(EMOTION_COLUMNS)
 
 
 def test_a_model_of_the_first_format_still_says_the_same():
@@ -87,6 +87,10 @@ def test_a_model_of_the_first_format_still_says_the_same():
         "au26_prob": pytest.approx(0.012, abs=0.002),
         "au12_likelihood": pytest.approx(303.19, rel=0.02),
         "au25_likelihood": pytest.approx(166.37, rel=0.02),
+        "au12_intensity": pytest.approx(3.98, abs=0.01),
+        "au25_intensity": pytest.approx(2.99, abs=0.01),
+        "au26_intensity": pytest.approx(0.02, abs=0.03),
+        "prototype": "happy",
         "emotion": "happy",
         "emotion_prob": pytest.approx(0.994, abs=0.002),
         "emotions": ["happy"],
@@ -95,7 +99,7 @@ def test_a_model_of_the_first_format_still_says_the_same():
 
 
 def test_a_newer_format_asks_for_an_upgrade(model):
-    header = np.frombuffer(json.dumps({"version": 2}).encode(), np.uint8)
+    header = np.frombuffer(json.dumps({"version": 3}).encode(), np.uint8)
     with pytest.raises(UserError, match="newer emotionet"):
         Model.from_bytes(altered(model, header=header))
 
@@ -132,5 +136,5 @@ def test_a_missing_file_is_named(tmp_path):
 
 
 def test_annotating_imports_no_training_library():
-    code = "import sys, emotionet_udf.annotation as a; a.Model.load(); print({'sklearn', 'scipy'} & set(sys.modules))"
+    code = "import sys, emotionet_udf.photos as p; p.Model.load(); print({'sklearn', 'torch'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

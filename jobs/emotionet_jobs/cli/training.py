@@ -13,6 +13,7 @@ from emotionet_schemas.errors import UserError
 
 if TYPE_CHECKING:
     from emotionet_jobs.training.labels import Sample
+    from emotionet_jobs.training.trainer import Trainer
 
 commands = typer.Typer()
 
@@ -42,6 +43,10 @@ RuleOption = Annotated[
     typer.Option(case_sensitive=False, help="What decides presence. nearest-mean is the paper's, with equal priors."),
 ]
 Images = Annotated[Path | None, typer.Option(metavar="DIR", help="Where the images are, if not with the labels.")]
+NetworkOption = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="Use this model's or network's file, or `none`, for the shipped network."),
+]
 LeastIntensity = Annotated[int, typer.Option(min=1, max=5, metavar="N", help="Read lower intensities as absent.")]
 
 
@@ -54,8 +59,10 @@ def train(
     ] = None,
     features: FeaturesOption = Features.DEFAULT,
     rule: RuleOption = Rule.POSTERIOR,
+    network: NetworkOption = None,
     images: Images = None,
     least_intensity: LeastIntensity = 1,
+    without: Annotated[list[int] | None, typer.Option(metavar="AU", help="Do not learn this AU.")] = None,
     master: MasterOption = None,
 ) -> None:
     """Train a model on labelled faces."""
@@ -63,11 +70,11 @@ def train(
 
     import numpy as np
 
-    from emotionet_jobs.cluster import session
     from emotionet_jobs.terminal import progress
     from emotionet_jobs.training import evaluation
-    from emotionet_jobs.training.trainer import LEAST_EXAMPLES, Trainer
-    from emotionet_schemas.facs import AUS
+    from emotionet_jobs.training.labels import labelled_aus
+    from emotionet_schemas.facs import BLINK
+    from emotionet_udf.learning.fitting import LEAST_EXAMPLES
 
     _check_writable(out, labels)
     samples = _samples(labels, images, least_intensity, split)
@@ -75,7 +82,9 @@ def train(
     if split is None and tested.any():
         progress.say(f"leaving out the {tested.sum():,} images of the test split; --split all includes them")
         samples = list(itertools.compress(samples, evaluation.apart_from(samples, tested)))
-    trainer = Trainer(session.start(master), samples, features is Features.PAPER, rule is Rule.NEAREST_MEAN)
+    if without:
+        samples = [one._replace(levels={au: n for au, n in one.levels.items() if au not in without}) for one in samples]
+    trainer = _trainer(samples, features, rule, network, master)
     faces = trainer.faces_for(np.ones(len(samples), bool))
     model = trainer.train(faces, np.arange(len(faces.table)))
     partial = out.with_name(f".{out.name}.{os.getpid()}")
@@ -85,8 +94,12 @@ def train(
     except OSError as error:
         partial.unlink(missing_ok=True)
         raise UserError(f"cannot write {out}: {error.strerror}") from None
-    if missing := [str(au) for au in AUS if au not in model.aus]:
+    if missing := [str(au) for au in labelled_aus(samples) if au not in (*model.aus, BLINK)]:
         progress.say(f"not learnt, for want of {LEAST_EXAMPLES} faces with and without each: AU {', '.join(missing)}")
+    if BLINK in labelled_aus(samples):
+        progress.say(f"AU {BLINK} is not learnt: one picture cannot show a blink, and video finds them by itself")
+    if not model.own_cover:
+        progress.say("hidden parts are found as by the shipped model")
     if not model.own_screen:
         progress.say("drawings are screened as by the shipped model")
     typer.echo(f"model {model.id} codes AU {', '.join(map(str, model.aus))}: {out}")
@@ -107,6 +120,7 @@ def evaluate(
     split: Annotated[str | None, typer.Option(metavar="NAME", help="Use only this split's rows, or `all`.")] = None,
     features: FeaturesOption = Features.DEFAULT,
     rule: RuleOption = Rule.POSTERIOR,
+    network: NetworkOption = None,
     images: Images = None,
     least_intensity: LeastIntensity = 1,
     by: Annotated[
@@ -130,7 +144,6 @@ def evaluate(
     from emotionet_jobs.terminal import formats
     from emotionet_jobs.training import evaluation, scorecard
     from emotionet_jobs.training.results import check_groups
-    from emotionet_jobs.training.trainer import Trainer
     from emotionet_udf.recognition.model import Model
 
     if sum(map(bool, (model, folds, by_database))) > 1:
@@ -150,11 +163,13 @@ def evaluate(
     elif by_database:
         protocol, rounds = "leaving out one database at a time", evaluation.by_database(samples)
     if folds or by_database or (not model and tested.any() and not tested.all()):
-        trainer = Trainer(session.start(master), samples, features is Features.PAPER, rule is Rule.NEAREST_MEAN)
+        trainer = _trainer(samples, features, rule, network, master)
         protocol, results, others = f"{features} features, {protocol}", evaluation.cross_validate(trainer, rounds), []
     else:
-        if features is Features.PAPER or rule is Rule.NEAREST_MEAN:
-            raise UserError("--features and --rule apply to training: use --folds, --by-database or a test split")
+        if features is Features.PAPER or rule is Rule.NEAREST_MEAN or network:
+            raise UserError(
+                "--features, --rule and --network apply to training: use --folds, --by-database or a test split"
+            )
         models = [Model.load(None if str(path) == "shipped" else path) for path in model or ()] or [Model.load()]
         if split is None and tested.any():
             samples = list(itertools.compress(samples, tested))
@@ -175,6 +190,25 @@ def evaluate(
     else:
         head_line = f"{protocol}: {len(results.samples):,} faces in {len(results.asked):,} images\n"
         formats.print_text([head_line, *scorecard.as_text(card)])
+
+
+def _trainer(
+    samples: list["Sample"], features: Features, rule: Rule, network: Path | None, master: str | None
+) -> "Trainer":
+    from emotionet_jobs.cluster import session
+    from emotionet_jobs.training.trainer import Trainer
+    from emotionet_udf.recognition.model import Model, load_network
+
+    paper, nearest_mean = features is Features.PAPER, rule is Rule.NEAREST_MEAN
+    if network is None:
+        chosen = None if paper or nearest_mean else Model.load().network
+    elif str(network).lower() == "none":
+        chosen = None
+    elif paper or nearest_mean:
+        raise UserError("the paper's features and rule use no network: leave out --network")
+    else:
+        chosen = load_network(network)
+    return Trainer(session.start(master), samples, paper, nearest_mean, chosen)
 
 
 def _samples(labels: list[Path], images: Path | None, least_intensity: int, split: str | None) -> list["Sample"]:

@@ -6,7 +6,7 @@ import math
 import os
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -19,19 +19,23 @@ from pyspark.sql import SparkSession
 from emotionet_jobs.cluster import tasks
 from emotionet_jobs.cluster.tasks import Row
 from emotionet_jobs.terminal import progress
-from emotionet_jobs.training.labels import Sample, labelled_aus, level_matrix
+from emotionet_jobs.training.labels import Sample
 from emotionet_schemas.errors import UserError
+from emotionet_udf import photos
 from emotionet_udf.faces import detection
 from emotionet_udf.faces.face import Crop, Face
 from emotionet_udf.features.space import FaceSpace
-from emotionet_udf.imaging.decoding import MAX_BYTES, BadImage
+from emotionet_udf.imaging.decoding import BadImage, read_file
 from emotionet_udf.imaging.picture import Floats, Picture
+from emotionet_udf.imaging.video import Video
 from emotionet_udf.learning.criterion import Indices
+from emotionet_udf.spark import isolation
 
 Encoder = Callable[[Crop], bytes]
-Seen = tuple[bytes, Picture, list[Face]]
+Seen = tuple[bytes, Face | None] | str  # an image's hash and its labelled face, or why it cannot be read
 
-_PIECE, _PIECES_AT_ONCE = 200, 16
+_PIECE, _SAMPLES_AT_ONCE = 200, 3000
+_VIDEO_PIECE = 5
 _MOST_AUGMENTED = 20_000  # a larger set has variety enough
 _CHEEKS = [50, 280, 118, 347]
 _NO_FACE = "no face found"
@@ -49,9 +53,12 @@ _FOUND = pa.schema(
 
 
 class Faces:
-    """The faces found in some samples. `table` has a row for each, and for each altered copy made for training."""
+    """The faces found in some samples. `table` has a row for each, and for each altered copy made for training.
 
-    def __init__(self, spark: SparkSession, samples: Sequence[Sample], space: FaceSpace, augment: bool) -> None:
+    Without a `space` it keeps only their crops.
+    """
+
+    def __init__(self, spark: SparkSession, samples: Sequence[Sample], space: FaceSpace | None, augment: bool) -> None:
         self.space = space
         self._file = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as this object)
         self._crops = tempfile.TemporaryFile()  # noqa: SIM115
@@ -70,10 +77,9 @@ class Faces:
         self.table = found.join(pd.DataFrame(samples).drop(columns=["levels", "columns"]), on="sample")
         self.table["digest"] = np.frombuffer(b"".join(found["digest"]), "<u8")
         self._ends = np.array(ends)
-        self.aus = labelled_aus(samples)
-        self.levels = level_matrix(samples, self.aus)[found["sample"]]
 
     def read(self, rows: Indices, columns: Indices | slice = slice(None)) -> Floats:
+        assert self.space is not None
         size = 2 * self.space.size
         values = (np.frombuffer(os.pread(self._file.fileno(), size, size * row), np.float16) for row in rows.tolist())
         return np.array([row[columns] for row in values], np.float32)
@@ -90,14 +96,23 @@ def crops_of(spark: SparkSession, samples: Sequence[Sample]) -> dict[int, Crop]:
     return {row["sample"]: Crop.from_bytes(row["data"]) for row in rows}
 
 
-def central_face(picture: Picture, faces: Sequence[Face]) -> Face | None:
+def central_face(faces: Iterable[Face], width: float, height: float) -> Face | None:
     """Return the face that a label describes: the largest, less its distance from the centre."""
 
     def prominence(face: Face) -> float:
         centre = face.x + face.width / 2, face.y + face.height / 2
-        return face.width - math.dist(centre, (picture.width / 2, picture.height / 2))
+        return face.width - math.dist(centre, (width / 2, height / 2))
 
     return max(faces, key=prominence, default=None)
+
+
+def labelled_face(image: photos.ImageFaces) -> Face | None:
+    return central_face(image.faces.values(), image.width or 0, image.height or 0)
+
+
+def digest_of(data: bytes) -> bytes:
+    """Return the short hash by which a model knows an image that it was trained on."""
+    return hashlib.sha256(data).digest()[:8]
 
 
 def _find(spark: SparkSession, samples: Sequence[Sample], encode: Encoder, augment: bool) -> Iterator[pa.Table]:
@@ -108,7 +123,7 @@ def _find(spark: SparkSession, samples: Sequence[Sample], encode: Encoder, augme
     examples: dict[str, str] = {}
     done = 0
     with progress.bar("describing faces", len(samples)) as update:
-        while some := list(itertools.islice(pieces, max(_PIECES_AT_ONCE, cores))):
+        while some := _next_round(pieces, cores):
             frame = tasks.distribute(spark, pa.Table.from_pylist(some), per_task=4)
             found = tasks.map_rows(frame, partial(_describe, encode, augment), _FOUND).toArrow()
             found = found.sort_by([("sample", "ascending"), ("copy", "ascending")])
@@ -128,7 +143,8 @@ def _find(spark: SparkSession, samples: Sequence[Sample], encode: Encoder, augme
 def _pieces(samples: Sequence[Sample], size: int) -> Iterator[Row]:
     """Cut the samples into runs of images, or of frames of one video."""
     for video, run in itertools.groupby(enumerate(samples), lambda pair: "" if pair[1].frame is None else pair[1].path):
-        while piece := list(itertools.islice(run, size)):
+        # A video is decoded from its start for each piece, so its pieces are longer.
+        while piece := list(itertools.islice(run, _VIDEO_PIECE * size if video else size)):
             yield {
                 "video": video,
                 "samples": [at for at, _ in piece],
@@ -137,14 +153,24 @@ def _pieces(samples: Sequence[Sample], size: int) -> Iterator[Row]:
             }
 
 
+def _next_round(pieces: Iterator[Row], cores: int) -> list[Row]:
+    """Take a piece for each core, and more for as long as their features fit in the driver's memory."""
+    some: list[Row] = []
+    for piece in pieces:
+        some.append(piece)
+        if len(some) >= cores and sum(len(piece["samples"]) for piece in some) >= _SAMPLES_AT_ONCE:
+            break
+    return some
+
+
 def _describe(encode: Encoder, augment: bool, pieces: Iterator[Row]) -> Iterator[Row]:
     for piece in pieces:
         looks = _frames(piece["video"], piece["frames"]) if piece["video"] else map(_image, piece["paths"])
         for sample, look in zip(piece["samples"], looks, strict=True):
-            if isinstance(look, str) or not (face := central_face(*look[1:])):
+            if isinstance(look, str) or not (face := look[1]):
                 yield {"sample": sample, "problem": look if isinstance(look, str) else _NO_FACE}
                 continue
-            digest = hashlib.sha256(look[0]).digest()[:8]
+            digest = look[0]
             row = {"sample": sample, "digest": digest, "yaw": face.yaw, "size": face.width}
             own = {"lightness": _lightness(face.crop), "data": encode(face.crop), "crop": face.crop.to_bytes()}
             yield row | own | {"copy": False}
@@ -152,32 +178,43 @@ def _describe(encode: Encoder, augment: bool, pieces: Iterator[Row]) -> Iterator
                 yield row | {"copy": True, "data": encode(copy.crop)}
 
 
-def _image(path: str) -> Seen | str:
+def _image(path: str) -> Seen:
     try:
-        with Path(path).open("rb") as file:
-            data = file.read(min(os.fstat(file.fileno()).st_size, MAX_BYTES + 1))
-        return data, *detection.read_faces(data)
+        data = read_file(Path(path))
     except OSError as error:
         return str(error.strerror).lower()
-    except (BadImage, ValueError) as error:
-        return str(error)
+    image = isolation.examine_guarded(photos.examine, data)
+    return (digest_of(data), labelled_face(image)) if image.width else str(image.detail)
 
 
-def _frames(path: str, frames: list[int]) -> Iterator[Seen | str]:
-    if not Path(path).is_file():
-        yield from ["no such video"] * len(frames)
-        return
-    video, position = cv2.VideoCapture(path, cv2.CAP_FFMPEG, [cv2.CAP_PROP_N_THREADS, 1]), 0
-    for frame in frames:
-        if frame != position:
-            video.set(cv2.CAP_PROP_POS_FRAMES, frame)
-        (decoded, bgr), position = video.read(), frame + 1
-        if decoded:
-            picture = Picture.of(np.asarray(cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB)))
-            yield bgr[::4].tobytes(), picture, detection.find_faces(picture)
-        else:
-            yield "the video has no such frame"
-    video.release()
+def _frames(path: str, numbers: list[int]) -> list[Seen]:
+    try:
+        return isolation.guarded(
+            partial(_read_frames, path, numbers), isolation.SECONDS_A_ROW + max(numbers) // 10 + len(numbers)
+        )
+    except isolation.Crashed as error:
+        return [f"reading the video {error}"] * len(numbers)
+
+
+def _read_frames(path: str, numbers: list[int]) -> list[Seen]:
+    seen: dict[int, Seen] = {}
+    wanted, problem = set(numbers), "the video has no such frame"
+    try:
+        with Path(path).open("rb") as file:
+            for number, frame in enumerate(itertools.islice(Video(file).frames(), max(numbers) + 1)):
+                if number in wanted:
+                    picture = frame.picture()
+                    # The order of colours is that of the hashes in models of format 1.
+                    seen[number] = digest_of(picture.rgb[::4, :, ::-1].tobytes()), _face_in(picture)
+    except OSError as error:
+        problem = str(error.strerror).lower()
+    except BadImage as error:
+        problem = str(error)
+    return [seen.get(number, problem) for number in numbers]
+
+
+def _face_in(picture: Picture) -> Face | None:
+    return central_face(detection.find_faces(picture), picture.width, picture.height)
 
 
 def _altered(face: Face, chance: float) -> Face | None:
@@ -186,11 +223,11 @@ def _altered(face: Face, chance: float) -> Face | None:
     picture = Picture.of(
         np.asarray(cv2.resize(cv2.flip(face.crop.rgb(), 1), (side, side), interpolation=cv2.INTER_AREA))
     )
-    return central_face(picture, detection.find_faces(picture))
+    return _face_in(picture)
 
 
-def _features(space: FaceSpace, crop: Crop) -> bytes:
-    return space.describe([crop]).astype(np.float16).tobytes()
+def _features(space: FaceSpace | None, crop: Crop) -> bytes:
+    return space.describe([crop]).astype(np.float16).tobytes() if space else b""
 
 
 def _lightness(crop: Crop) -> float:

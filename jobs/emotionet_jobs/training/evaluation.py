@@ -13,9 +13,10 @@ from emotionet_jobs.terminal import progress
 from emotionet_jobs.training.dataset import Faces
 from emotionet_jobs.training.labels import TEST, Sample
 from emotionet_jobs.training.results import MEASURED, Results
-from emotionet_jobs.training.trainer import Mask, Trainer, subject_folds
+from emotionet_jobs.training.trainer import Trainer
 from emotionet_schemas.errors import UserError
 from emotionet_udf.learning.criterion import Indices
+from emotionet_udf.learning.fitting import Mask, subject_folds
 from emotionet_udf.recognition.annotation import annotate
 from emotionet_udf.recognition.model import Model
 
@@ -93,7 +94,7 @@ def cross_validate(trainer: Trainer, rounds: Sequence[Mask]) -> Results:
         seen = held & np.isin(digests, model.seen)
         known += origins[seen].tolist()
         if seen.any():
-            _check_enough((held & ~seen).sum(), seen.sum(), "the network that training builds on")
+            _check_enough((held & ~seen).sum(), seen.sum(), "the network that training builds on (see --network)")
         parts += _code(model, faces, np.flatnonzero(held & ~seen))
     asked[known] = False
     return _joined(trainer.samples, asked, parts)
@@ -102,7 +103,7 @@ def cross_validate(trainer: Trainer, rounds: Sequence[Mask]) -> Results:
 def try_models(spark: SparkSession, models: Sequence[Model], samples: Sequence[Sample], pool: bool) -> list[Results]:
     """Code the faces that no model has seen. With `pool`, code each face once, by the first model that has not."""
     samples = list(itertools.compress(samples, independent(samples, np.ones(len(samples), bool))))
-    faces = Faces(spark, samples, models[0].recogniser.space, augment=False)
+    faces = Faces(spark, samples, None, augment=False)
     digests, subjects = faces.table["digest"].to_numpy(), faces.table["subject"]
     seen = np.array([subjects.isin(subjects[np.isin(digests, model.seen)]) for model in models])
     known = seen.all(axis=0) if pool else seen.any(axis=0)
@@ -127,7 +128,9 @@ def _code(model: Model, faces: Faces, rows: Indices) -> Iterator[_Part]:
     for start in range(0, len(rows), _CHUNK):
         chunk = rows[start : start + _CHUNK]
         said = annotate(model, faces.crops(chunk))
-        # A borrowed screen may have seen these faces.
+        # A borrowed screen or cover may have seen these faces.
+        if not model.own_cover:
+            said = said.drop_columns("hidden").append_column("hidden", pa.nulls(len(said), said["hidden"].type))
         yield _Part(faces.table.iloc[chunk], said if model.own_screen else said.drop_columns("drawing"), model.aus)
 
 

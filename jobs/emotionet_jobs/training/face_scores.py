@@ -65,7 +65,7 @@ def look_rows(results: Results) -> Iterator[Row]:
 
 def hidden_rows(results: Results) -> Iterator[Row]:
     labelled, said = np.array([sample.hidden is not None for sample in results.samples]), _hidden(results)
-    for part in PARTS if labelled.any() else ():
+    for part in PARTS if labelled.any() and results.said["hidden"].null_count < len(said) else ():
         truth = np.array([part in (sample.hidden or ()) for sample in results.samples])
         found, seen = np.array([part in parts for parts in said]), labelled & ~truth
         yield (

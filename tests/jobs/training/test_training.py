@@ -12,12 +12,10 @@ from emotionet_jobs.training import evaluation
 from emotionet_jobs.training.dataset import Faces
 from emotionet_jobs.training.label_files import read_table
 from emotionet_jobs.training.labels import Sample
-from emotionet_jobs.training.trainer import merge_rare_levels, subject_folds
 from emotionet_schemas.errors import UserError
 from emotionet_udf.faces.detection import read_faces
-from emotionet_udf.features.space import FaceSpace
+from emotionet_udf.learning.fitting import subject_folds
 from emotionet_udf.recognition.annotation import annotate
-from emotionet_udf.recognition.discriminant import UNGRADED
 from emotionet_udf.recognition.model import Model
 
 
@@ -132,9 +130,9 @@ def test_a_videos_frames_meet_their_own_labels(spark, crops, tmp_path):
     video.release()
     frames = [*range(5), *range(17, 45)]
     samples = [Sample(str(tmp_path / "v.avi"), "s", "d", {}, frame) for frame in frames]
-    faces = Faces(spark, samples, FaceSpace(), augment=False)
-    coding = Model.load().recogniser.code(faces.read(np.arange(len(faces.table))))
-    assert coding.present[:, Model.load().aus.index(25)].tolist() == [smiles[frame] for frame in frames if frame < 40]
+    faces = Faces(spark, samples, None, augment=False)
+    said = annotate(Model.load(), faces.crops(np.arange(len(faces.table))))
+    assert [25 in aus for aus in said["aus"].to_pylist()] == [smiles[frame] for frame in frames if frame < 40]
 
 
 def test_no_subject_is_on_both_sides():
@@ -145,12 +143,6 @@ def test_no_subject_is_on_both_sides():
     assert (np.sum(rounds, axis=0) == 1).all()
     assert all((evaluation.apart_from(samples, tested) == ~tested).all() for tested in rounds)
     assert Counter(subject_folds(["alone"] * 6, 3).tolist()) == {0: 2, 1: 2, 2: 2}
-
-
-def test_an_intensity_that_one_person_shows_joins_its_neighbour():
-    levels, people = np.repeat([0, 2, 4, 5], 6), np.array([*range(18), *[0] * 6])
-    assert merge_rare_levels(levels, people).tolist() == np.repeat([0, 2, 4, 4], 6).tolist()
-    assert merge_rare_levels(np.arange(6), np.arange(6)).tolist() == [0, *[UNGRADED] * 5]
 
 
 @pytest.mark.parametrize(
