@@ -40,11 +40,11 @@ class ImageFaces:
 def examine(data: bytes, detector: str = detection.BLAZEFACE, fingerprinted: bool = False) -> ImageFaces:
     """Decode an image and find its faces, numbered from the left as in a `face_id`. A bad image raises nothing."""
     try:
-        picture, faces = detection.read_faces(data, detector)
+        picture, faces, why_none = detection.search(data, detector)
     except BadImage as error:
         return ImageFaces({}, error.status, str(error))
     if not faces:
-        return ImageFaces({}, Status.NO_FACE, detection.NO_FACE, picture.width, picture.height)
+        return ImageFaces({}, Status.NO_FACE, why_none, picture.width, picture.height)
     found = dict(enumerate(faces)), Status.FACES, None, picture.width, picture.height
     if not fingerprinted:
         return ImageFaces(*found)

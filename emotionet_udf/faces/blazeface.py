@@ -1,23 +1,26 @@
 """BlazeFace: proposes where faces are."""
 
 import math
-import struct
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
 
-from emotionet_udf.faces.litert import Network, model_file
-from emotionet_udf.imaging.picture import Floats, Picture, Region
+from emotionet_udf.faces.litert import Network, model_file, with_scaled_enlargements
+from emotionet_udf.imaging.picture import Floats, Picture, Pixels, Region
 
 GRAIN = 32  # the full-range network takes any multiple of this a side, and its time goes with the area
 # Few shapes, as each needs an interpreter of about 10 MB.
 SMALL_TILE, WIDE_TILE = (64, 64), (128, 192)
 _TILES = ((256, 256), (192, 256), (256, 192), WIDE_TILE, (192, 128), (128, 128), (96, 128), (128, 96), SMALL_TILE)
 _TILE_OVERLAP = 32
+_TRAINED_SIZE = 192
 _BEST_FACE = 20
-_CLOSE_UP_SIZE, _CLOSE_UP_MARGIN = 128, 1.2
+# The short-range network was trained at 128 pixels. At this size it finds as much, in half the time.
+_CLOSE_UP_SIZE, _CLOSE_UP_MARGIN = 80, 1.2
+_CLOSE_VIEW, _WIDE_VIEW = 1.7, 2.3  # what it is shown of one face, and of a place, in faces
 _SAME_FACE_IOU = 0.3
+_PROFILE = 1.0  # in distances from the eyes to the mouth; this much is a turn of about 60 degrees
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,20 @@ class Proposal:
 
     region: Region
     score: float
-    by_viola_jones: bool = False
+    points: Floats | None = None  # (6, 2): the right eye, the left, the nose, the mouth, the right ear and the left
+
+    @property
+    def by_viola_jones(self) -> bool:
+        return self.points is None
+
+    @property
+    def is_profile(self) -> bool:
+        """Whether the nose lies far to one side of the ears."""
+        if self.points is None:
+            return False
+        eyes, ears = self.points[:2].mean(axis=0), self.points[4:].mean(axis=0)
+        (down_x, down_y), (x, y) = self.points[3] - eyes, self.points[2] - ears
+        return bool(abs(x * down_y - y * down_x) > _PROFILE * (down_x**2 + down_y**2))
 
 
 def scan(picture: Picture, long_side: int, least_score: float) -> list[Proposal]:
@@ -55,6 +71,20 @@ def scan_close_up(picture: Picture, least_score: float) -> list[Proposal]:
     side = _CLOSE_UP_MARGIN * max(picture.width, picture.height)
     left, top = (picture.width - side) / 2, (picture.height - side) / 2
     return _look(_short_range(), picture, left, top, side / _CLOSE_UP_SIZE, least_score)
+
+
+def look_closely(picture: Picture, face: Region, least_score: float) -> Proposal | None:
+    """Return what the short-range network makes of a face, seen upright. It places the features far better."""
+    view = replace(face, side=_CLOSE_VIEW * face.side)
+    rgb = picture.view(view, _CLOSE_UP_SIZE, repeat_edge=False)
+    seen = _detect(_short_range(), rgb, view.to_image(_CLOSE_UP_SIZE), least_score)
+    return next((p for p in seen if math.hypot(p.region.x - face.x, p.region.y - face.y) < face.side / 2), None)
+
+
+def look_around(picture: Picture, place: Region, least_score: float) -> list[Proposal]:
+    """Return the faces of about this size that the short-range network sees at or near a place."""
+    side = _WIDE_VIEW * place.side
+    return _look(_short_range(), picture, place.x - side / 2, place.y - side / 2, side / _CLOSE_UP_SIZE, least_score)
 
 
 def load_all() -> None:
@@ -89,32 +119,36 @@ def _anchors(height: int, width: int, stride: int, count: int) -> Floats:
 @cache
 def _full_range(height: int, width: int) -> _Detector:
     trained = model_file("face_detection/face_detection_full_range_sparse")
-    model = bytearray(trained)
-    for stride in (16, 8, 4):
-        # All layers are convolutions but three enlargements, whose sizes are 8-byte constants in the file.
-        at = trained.index(struct.pack("<3i", 8, 192 // stride, 192 // stride))
-        struct.pack_into("<2i", model, at + 4, height // stride, width // stride)
-    return _Detector(Network(bytes(model), -1, (height, width)), (height, width), _anchors(height, width, 4, 1))
+    # All its layers take any size but three enlargements, whose sizes are constants in the file.
+    model = with_scaled_enlargements(trained, (height / _TRAINED_SIZE, width / _TRAINED_SIZE))
+    return _Detector(Network(model, -1, (height, width)), (height, width), _anchors(height, width, 4, 1))
 
 
 @cache
 def _short_range() -> _Detector:
     shape = _CLOSE_UP_SIZE, _CLOSE_UP_SIZE
     anchors = np.concatenate([_anchors(*shape, 8, 2), _anchors(*shape, 16, 6)])
-    return _Detector(Network(model_file("face_detection/face_detection_short_range"), -1), shape, anchors)
+    return _Detector(Network(model_file("face_detection/face_detection_short_range"), -1, shape), shape, anchors)
 
 
 def _look(
     detector: _Detector, picture: Picture, left: float, top: float, step: float, least_score: float
 ) -> list[Proposal]:
-    offsets, logits = detector.network(picture.window(left, top, step, detector.shape))
+    to_image = np.array([[step, 0, left], [0, step, top]], np.float32)
+    return _detect(detector, picture.window(left, top, step, detector.shape), to_image, least_score)
+
+
+def _detect(detector: _Detector, rgb: Pixels, to_image: Floats, least_score: float) -> list[Proposal]:
+    """Return the faces in a view, the likeliest first. `to_image` takes its pixels to the original's."""
+    offsets, logits = detector.network(rgb)
     (hits,) = np.nonzero(logits[:, 0] > math.log(least_score / (1 - least_score)))
     if not len(hits):
         return []
     hits = hits[np.argsort(-logits[hits, 0], kind="stable")]
     scores = 1 / (1 + np.exp(-logits[hits, 0]))
-    boxes = offsets[hits, :8]  # centre, size, right eye, left eye
+    boxes = offsets[hits]  # centre, size and six points, all but the size relative to the anchor
     boxes[:, :2] += detector.anchors[hits]
+    boxes[:, 4:] += np.tile(detector.anchors[hits], 6)
     overlapping = _iou(boxes) > _SAME_FACE_IOU
     unused, proposals = scores.copy(), []
     for best in range(len(hits)):
@@ -122,9 +156,11 @@ def _look(
             overlapping[best, best] = True
             weights = unused * overlapping[best]
             unused -= weights
-            x, y, width, height, x0, y0, x1, y1 = (weights @ boxes / weights.sum()).tolist()
-            region = Region(left + x * step, top + y * step, max(width, height) * step, math.atan2(y1 - y0, x1 - x0))
-            proposals.append(Proposal(region, float(scores[best])))
+            mean = (weights @ boxes / weights.sum()).reshape(-1, 2)
+            placed = mean @ to_image[:, :2].T + to_image[:, 2]
+            (x, y), _, (x0, y0), (x1, y1) = placed[:4].tolist()
+            region = Region(x, y, float(mean[1].max()) * math.hypot(*to_image[:, 0]), math.atan2(y1 - y0, x1 - x0))
+            proposals.append(Proposal(region, float(scores[best]), placed[2:]))
     return proposals
 
 

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import cv2
 import numpy as np
 
-from emotionet_udf.faces import blazeface, mesh, viola_jones
+from emotionet_udf.faces import alignment, blazeface, mesh, viola_jones
 from emotionet_udf.faces.blazeface import Proposal
 from emotionet_udf.faces.face import CROP_SIZE, Crop, Face
 from emotionet_udf.imaging.decoding import decode
@@ -16,11 +16,10 @@ from emotionet_udf.imaging.picture import Picture, Region
 BLAZEFACE, VIOLA_JONES = "blazeface", "viola-jones"
 LEAST_FACE = 28  # pixels from brows to chin; a smaller face shows too little to code
 NO_FACE = f"no face of {LEAST_FACE} pixels or more"
+TURNED_AWAY = "a face is turned too far to code"
 
-# BlazeFace's scores: a place worth a closer look, a face worth meshing, and one that needs no second opinion.
+# BlazeFace's scores: a place worth a closer look, a face worth meshing, and one that a scan saw plainly.
 _HINTED, _PROPOSED, _CLEAR = 0.25, 0.45, 0.75
-_HOPELESS_LOGIT, _LEAST_LOGIT = -2.5, 0.0  # the mesh's belief in its first and its second view
-_SURE_SCORE, _SURE_LOGIT = 0.65, 6.0  # what both networks must reach to overrule Viola-Jones
 
 # The long sides at which BlazeFace scans. The first grows with the picture, which costs more to decode anyway.
 _LEAST_SCAN, _USUAL_SCAN, _LARGE_SCAN, _FINEST_SCAN = 64, 96, 256, 2048
@@ -28,16 +27,23 @@ _LEAST_SCAN, _USUAL_SCAN, _LARGE_SCAN, _FINEST_SCAN = 64, 96, 256, 2048
 _FAINT_FACE, _PLAIN_FACE, _LARGE_FACE = 11, 19, 48
 _BLIND = 2.5  # a picture that seems empty is scanned again if a faint face in it would be this many times the least
 _REPEAT, _SURER = 0.2, 0.1  # a failed proposal is tried again if it moves by this share, or gains this score
-_MOST_HINTS = 3
+_MOST_HINTS = 3  # and one more for each face found
 _BUSY, _BUSY_SIDE = 19, 256  # grey levels of fine detail at this size, which a fifth of faceless pictures exceed
+_NEXT_DOOR, _NEIGHBOUR_SCORE = 1.65, 0.55  # how many faces away a neighbour is looked for, and what it must score
+_CROWD, _NO_ROOM = 6, 0.3  # so many faces are a crowd; a face with this share of the long side is not in one
 _ENOUGH_DETAIL = 64  # decoded pixels of a face, below which a reduced JPEG is decoded again
+
+
+def search(data: bytes, detector: str = BLAZEFACE) -> tuple[Picture, list[Face], str]:
+    """Decode an image. Return it, its faces from left to right, and what to say if it has none. Raises `BadImage`."""
+    state = _Search(decode(data), lambda long_side: decode(data, long_side))
+    faces = state.run(detector)
+    return state.picture, faces, TURNED_AWAY if state.saw_profile else NO_FACE
 
 
 def read_faces(data: bytes, detector: str = BLAZEFACE) -> tuple[Picture, list[Face]]:
     """Decode an image and return it with its faces, from left to right. Raises `BadImage`."""
-    search = _Search(decode(data), lambda long_side: decode(data, long_side))
-    faces = search.run(detector)
-    return search.picture, faces
+    return search(data, detector)[:2]
 
 
 def find_faces(picture: Picture, detector: str = BLAZEFACE) -> list[Face]:
@@ -72,8 +78,10 @@ class _Search:
     picture: Picture
     sharper: Callable[[float], Picture]  # the same picture with at least this long a side
     faces: list[Face] = field(default_factory=list)
-    views: list[Region] = field(default_factory=list)
+    places: list[Region] = field(default_factory=list)  # the square that each of `faces` fills
+    scanned: list[Proposal] = field(default_factory=list)
     tried: list[Proposal] = field(default_factory=list)
+    saw_profile: bool = False
 
     def run(self, detector: str) -> list[Face]:
         if min(self.picture.width, self.picture.height) >= LEAST_FACE:
@@ -91,6 +99,7 @@ class _Search:
         self._check([proposal for proposal in seen if proposal.score >= _CLEAR])
         close_ups = [] if self.faces else blazeface.scan_close_up(self.picture, _PROPOSED)
         self._check([proposal for proposal in seen if proposal.score < _CLEAR] + close_ups)
+        self.scanned += seen
         self._follow(seen, size / longest)
         if not self.faces and faint > _BLIND * size:
             size = self._rescan(2 * size)
@@ -98,19 +107,21 @@ class _Search:
             self._probe(longest * _FAINT_FACE / size)
         while size < min(_FINEST_SCAN, plain / 1.5) and self._may_hide_more(size / longest):
             size = self._rescan(min(2 * size, plain, _FINEST_SCAN))
+        self._look_next_door()
 
     def _rescan(self, about: float) -> int:
         """Scan at about this size, and return the size."""
         size = _in_grains(about)
         seen, scale = blazeface.scan(self.picture, size, _HINTED), size / max(self.picture.width, self.picture.height)
-        self._check(proposal for proposal in seen if proposal.region.side * scale < _LARGE_FACE)
+        self._check(p for p in seen if p.region.side * scale < _LARGE_FACE or p.score >= alignment.SURE_SCORE)
+        self.scanned += seen
         self._follow(seen, scale)
         return size
 
     def _follow(self, seen: list[Proposal], scale: float) -> None:
         """Look again, closely, at the likeliest of the small things that a scan could not make out."""
         small = [p for p in seen if 0.8 * LEAST_FACE < p.region.side < _PLAIN_FACE / scale and not self._has(p.region)]
-        for hint in sorted(small, key=lambda proposal: -proposal.score)[:_MOST_HINTS]:
+        for hint in sorted(small, key=lambda proposal: -proposal.score)[: _MOST_HINTS + len(self.faces)]:
             self._check(blazeface.look_at(self.picture, hint.region, blazeface.SMALL_TILE, _PROPOSED))
 
     def _probe(self, side: float) -> None:
@@ -120,36 +131,71 @@ class _Search:
                 middle = Region(self.picture.width / 2, self.picture.height / 2, smaller)
                 self._check(blazeface.look_at(self.picture, middle, blazeface.WIDE_TILE, _PROPOSED))
 
+    def _look_next_door(self) -> None:
+        """Look beside each face that the scans hardly saw, and so on from face to face.
+
+        The scans are nearly blind to faces that are packed together, as on a contact sheet.
+        """
+        width, height = self.picture.width, self.picture.height
+        visited: list[Region] = []
+        for face in self.places:  # which grows meanwhile
+            plain = any(p.score >= _CLEAR and _coincide(p.region, face) for p in self.scanned)
+            if face.side > _NO_ROOM * max(width, height) or (plain and len(self.faces) < _CROWD):
+                continue
+            step = _NEXT_DOOR * face.side
+            for x, y in (
+                (face.x + step, face.y),
+                (face.x - step, face.y),
+                (face.x, face.y + step),
+                (face.x, face.y - step),
+            ):
+                known = any(math.hypot(x - old.x, y - old.y) < face.side / 2 for old in self.places + visited)
+                if 0 < x < width and 0 < y < height and not known:
+                    visited.append(Region(x, y, face.side))
+                    self._check(blazeface.look_around(self.picture, visited[-1], _NEIGHBOUR_SCORE))
+
     def _may_hide_more(self, scale: float) -> bool:
         """Tell whether a scan at this scale may have missed a face like those found. With more, that is likelier."""
-        least = min((view.side for view in self.views), default=math.inf) / mesh.MARGIN
+        least = min((place.side for place in self.places), default=math.inf)
         return least * scale < min(_FAINT_FACE + len(self.faces), _PLAIN_FACE)
 
     def _check(self, proposals: Iterable[Proposal]) -> None:
         for proposal in sorted(proposals, key=lambda proposal: -proposal.score):
             if proposal.score >= _PROPOSED and proposal.region.side >= LEAST_FACE and self._is_new(proposal):
                 self.tried.append(proposal)
-                self._fit(proposal)
+                self._try(proposal)
 
-    def _fit(self, proposal: Proposal) -> None:
+    def _try(self, proposal: Proposal) -> None:
+        """Fit a proposal. If it is doubtful or the fit fails, fit what a close look makes of it."""
         self._sharpen(proposal.region, LEAST_FACE)
-        view = replace(proposal.region, side=mesh.MARGIN * proposal.region.side)
-        # Such a proposal needs Viola-Jones in the end, which is cheaper than the mesh and refuses most of them.
-        if proposal.score < _SURE_SCORE and not viola_jones.confirms(self.picture.view(view, CROP_SIZE // 2)):
+        likely = proposal.score >= alignment.SURE_SCORE or viola_jones.confirms(
+            self.picture.view(alignment.view_of(proposal), CROP_SIZE // 2)
+        )
+        if likely and self._fit(proposal, proposal.by_viola_jones):
             return
-        rough = mesh.fit(self.picture, view)
-        if rough.logit < _HOPELESS_LOGIT or self._has(view := rough.next_region()):
-            return
+        close = blazeface.look_closely(self.picture, proposal.region, alignment.CLOSE_SCORE)
+        if close and close.region.side >= LEAST_FACE and not self._has(close.region):
+            fitted = self._fit(close, proposal.by_viola_jones)
+            self.saw_profile |= close.is_profile and not fitted
+
+    def _fit(self, proposal: Proposal, by_viola_jones: bool) -> bool:
+        """Add the proposed face, and tell whether there is one. It may be one that was found before."""
+        rough = mesh.fit(self.picture, alignment.view_of(proposal))
+        if rough.logit < alignment.HOPELESS_LOGIT:
+            return False
+        if self._has(alignment.face_in(view := rough.next_region())):
+            return True
         self._sharpen(proposal.region, _ENOUGH_DETAIL)  # only now, as many small proposals end above
-        fit = mesh.fit(self.picture, view)
-        if fit.logit < _LEAST_LOGIT:
-            return
-        confirmed = proposal.by_viola_jones or viola_jones.confirms(fit.rgb)
-        if confirmed or (proposal.score >= _SURE_SCORE and fit.logit >= _SURE_LOGIT):
-            face = face_of(self.picture, fit, None if proposal.by_viola_jones else proposal.score, confirmed)
-            if min(face.width, face.height) > LEAST_FACE / 2:  # else it lies mostly outside the picture
-                self.faces.append(face)
-                self.views.append(view)
+        aligned = alignment.align(self.picture, proposal, view)
+        if aligned is None:
+            return False
+        score = None if by_viola_jones else proposal.score
+        face = face_of(self.picture, aligned.fit, score, by_viola_jones or aligned.confirmed)
+        place = alignment.face_in(aligned.fit.region)
+        if min(face.width, face.height) > LEAST_FACE / 2 and not self._has(place):  # else mostly outside the picture
+            self.faces.append(face)
+            self.places.append(place)
+        return True
 
     def _sharpen(self, face: Region, pixels: int) -> None:
         """Decode again if a face has fewer pixels than this and the original has more."""
@@ -159,15 +205,19 @@ class _Search:
     def _is_new(self, proposal: Proposal) -> bool:
         """Tell whether a proposal is neither a face that was found nor a repeat of one that failed."""
         new = proposal.region
-        return not self._has(replace(new, side=mesh.MARGIN * new.side)) and not any(
+        return not self._has(new) and not any(
             math.dist((new.x, new.y, new.side), (old.region.x, old.region.y, old.region.side)) < _REPEAT * new.side
             and proposal.score < old.score + _SURER
             for old in self.tried
         )
 
-    def _has(self, view: Region) -> bool:
-        """Tell whether a view is centred within a face that was already found, or on one."""
-        return any(math.hypot(view.x - v.x, view.y - v.y) < 0.25 * max(v.side, view.side) for v in self.views)
+    def _has(self, face: Region) -> bool:
+        return any(_coincide(face, place) for place in self.places)
+
+
+def _coincide(one: Region, other: Region) -> bool:
+    """Tell whether either of two faces is centred well within the other."""
+    return math.hypot(one.x - other.x, one.y - other.y) < 0.375 * max(one.side, other.side)
 
 
 def _detail(picture: Picture) -> float:

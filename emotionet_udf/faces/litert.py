@@ -2,7 +2,6 @@
 
 import importlib.util
 import os
-import struct
 import threading
 from collections.abc import Sequence
 from functools import cache
@@ -13,6 +12,8 @@ import cv2
 from emotionet_schemas.errors import UserError
 from emotionet_udf.imaging.picture import Floats, Pixels
 from emotionet_udf.imaging.stderr import stderr_to
+
+_FILE_IDENTIFIER = b"TFL3"
 
 
 class Network:
@@ -53,19 +54,38 @@ def model_file(name: str) -> bytes:
 
 def with_outputs(model: bytes, tensors: Sequence[int]) -> bytes:
     """Return a model that also outputs these inner tensors, which the fast kernels would not keep otherwise."""
+    import flatbuffers
+    from ai_edge_litert.schema_py_generated import ModelT
 
-    def number(at: int) -> int:
-        return int(struct.unpack_from("<i", model, at)[0])
+    parsed = ModelT.InitFromPackedBuf(model)
+    parsed.subgraphs[0].outputs = [*parsed.subgraphs[0].outputs, *tensors]
+    builder = flatbuffers.Builder(2 * len(model))
+    builder.Finish(parsed.Pack(builder), _FILE_IDENTIFIER)
+    return bytes(builder.Output())
 
-    def follow(at: int) -> int:
-        return at + number(at)
 
-    def third_field(table: int) -> int:
-        # A FlatBuffers table starts with the distance back to its list of field offsets.
-        return table + int(struct.unpack_from("<H", model, table - number(table) + 8)[0])
+def with_scaled_enlargements(model: bytes, scale: tuple[float, float]) -> bytes:
+    """Return a model whose bilinear enlargements give `scale` times their (height, width)."""
+    from ai_edge_litert.schema_py_generated import Model
 
-    slot = third_field(follow(follow(third_field(follow(0))) + 4))  # Model.subgraphs[0].outputs
-    outputs = [*struct.unpack_from(f"<{number(follow(slot))}i", model, follow(slot) + 4), *tensors]
-    patched = bytearray(model + bytes(-len(model) % 4))
-    struct.pack_into("<I", patched, slot, len(patched) - slot)
-    return bytes(patched + struct.pack(f"<{len(outputs) + 1}i", len(outputs), *outputs))
+    # In place, as unpacking and packing the model for each shape of tile would add most of a second to every start.
+    patched = bytearray(model)
+    for buffer in _enlargement_sizes(model):
+        size = Model.GetRootAs(patched).Buffers(buffer).DataAsNumpy().view("<i4")
+        size[:] = (size * scale).round()
+    return bytes(patched)
+
+
+@cache
+def _enlargement_sizes(model: bytes) -> set[int]:
+    """Return the buffers that hold the sizes."""
+    from ai_edge_litert.schema_py_generated import BuiltinOperator, Model
+
+    root = Model.GetRootAs(model)
+    graph = root.Subgraphs(0)
+    kinds = [root.OperatorCodes(at).BuiltinCode() for at in range(root.OperatorCodesLength())]
+    return {
+        graph.Tensors(operator.Inputs(1)).Buffer()
+        for operator in map(graph.Operators, range(graph.OperatorsLength()))
+        if kinds[operator.OpcodeIndex()] == BuiltinOperator.RESIZE_BILINEAR
+    }

@@ -52,15 +52,19 @@ class Fit:
 
     def pose(self) -> tuple[float, float, float]:
         """Return degrees of yaw (to the image's right), pitch (up) and roll (clockwise)."""
-        points = self.landmarks
-        across = (points[_LEFT_SIDE] - points[_RIGHT_SIDE]).sum(axis=0)
-        across /= np.linalg.norm(across)
-        down = points[_UPPER_LIP].mean(axis=0) - points[_FOREHEAD].mean(axis=0)
-        down -= across * (down @ across)
-        yaw = math.atan2(across[2], math.hypot(across[0], across[1]))
-        pitch = math.atan2(down[0] * math.sin(yaw) - down[2] * math.cos(yaw), down[1])
-        roll = math.remainder(self.region.angle + math.atan2(across[1], across[0]), math.tau)
-        return math.degrees(yaw), math.degrees(pitch) - _PITCH_AT_REST, math.degrees(roll)
+        return pose(self.landmarks, self.region.angle)
+
+
+def pose(landmarks: Floats, angle: float = 0.0) -> tuple[float, float, float]:
+    """Return degrees of yaw, pitch and roll from the (468, 3) landmarks of a view that is turned by `angle` radians."""
+    across = (landmarks[_LEFT_SIDE] - landmarks[_RIGHT_SIDE]).sum(axis=0)
+    across /= np.linalg.norm(across)
+    down = landmarks[_UPPER_LIP].mean(axis=0) - landmarks[_FOREHEAD].mean(axis=0)
+    down -= across * (down @ across)
+    yaw = math.atan2(across[2], math.hypot(across[0], across[1]))
+    pitch = math.atan2(down[0] * math.sin(yaw) - down[2] * math.cos(yaw), down[1])
+    roll = math.remainder(angle + math.atan2(across[1], across[0]), math.tau)
+    return math.degrees(yaw), math.degrees(pitch) - _PITCH_AT_REST, math.degrees(roll)
 
 
 @cache

@@ -40,4 +40,4 @@ def scan(picture: Picture) -> list[Proposal]:
         boxes = np.reshape(_cascade().detectMultiScale(grey, 1.1, 3, minSize=(30, 30)), (-1, 4)) * scale
     # The cascade's box is a little wider than BlazeFace's, and reaches higher.
     regions = [Region(x + w / 2, y + 0.55 * h, 0.9 * w) for x, y, w, h in sorted(boxes.tolist())]
-    return [Proposal(region, 1.0, by_viola_jones=True) for region in regions]
+    return [Proposal(region, 1.0) for region in regions]

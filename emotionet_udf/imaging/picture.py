@@ -45,9 +45,10 @@ class Picture:
         """Wrap (height, width, 3) pixels, such as a frame of a video."""
         return cls(rgb, rgb.shape[1], rgb.shape[0])
 
-    def view(self, region: Region, size: int) -> Pixels:
-        """Return a region as (size, size, 3) pixels. Beyond the picture, its edge is repeated."""
-        return self._sample(region.to_image(size).astype(np.float64), (size, size), cv2.BORDER_REPLICATE)
+    def view(self, region: Region, size: int, repeat_edge: bool = True) -> Pixels:
+        """Return a region as (size, size, 3) pixels. Beyond the picture, its edge is repeated, or all is black."""
+        border = cv2.BORDER_REPLICATE if repeat_edge else cv2.BORDER_CONSTANT
+        return self._sample(region.to_image(size).astype(np.float64), (size, size), border)
 
     def window(self, left: float, top: float, step: float, shape: tuple[int, int]) -> Pixels:
         """Return (height, width, 3) pixels that each span `step` of the original. Beyond the picture is black."""
