@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import IO
@@ -94,7 +94,7 @@ class Video:
             cut_off = f"it ends after {length:.1f} of the {claimed:.1f} seconds that it claims" if is_short else None
             return Outline(*self._size, length, count, not (shown.broken or decoded.broken), cut_off)
 
-    def frames(self, start: float = 0, end: float = math.inf) -> Iterator[Frame]:
+    def frames(self, start: float = 0, end: float = math.inf) -> Generator[Frame, None, None]:
         """Yield the frames from `start` up to `end`, in seconds. A later start than 0 needs `Outline.seekable`."""
         run_up = _FIRST_RUN_UP
         while True:

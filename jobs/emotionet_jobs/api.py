@@ -2,7 +2,9 @@
 
 import io
 import os
-from collections.abc import Iterator
+import re
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
@@ -12,35 +14,62 @@ import duckdb
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from numpy.typing import NDArray
 from PIL import Image, ImageOps
+from threadpoolctl import threadpool_limits
 
 from emotionet_jobs.lake import duckdb_views
 from emotionet_jobs.lake.commits import Lake
+from emotionet_jobs.lake.packs import PackReader
+from emotionet_schemas.coding import EMOTION_COLUMNS
 from emotionet_schemas.errors import UserError
+from emotionet_schemas.series import GEOMETRY
 from emotionet_schemas.statuses import Status
-from emotionet_udf.imaging.decoding import read_file
-from emotionet_udf.imaging.picture import Pixels
+from emotionet_udf.faces.face import Crop
+from emotionet_udf.imaging.decoding import BadImage, read_file
+from emotionet_udf.imaging.picture import Floats, Pixels
 from emotionet_udf.photos import Coder, examine, row_schema
 from emotionet_udf.recognition.model import Model
+from emotionet_udf.video.blocks import checked_fps
+from emotionet_udf.video.clip import Clip, read_baseline
+from emotionet_udf.video.episodes import Episodes
+from emotionet_udf.video.landmarks import in_picture
 
 if TYPE_CHECKING:
     from pyspark import Broadcast
     from pyspark.sql import DataFrame, SparkSession
 
-__all__ = ["UserError", "annotate_dataframe", "annotate_image", "connect", "register"]
+__all__ = [
+    "UserError",
+    "annotate_dataframe",
+    "annotate_image",
+    "annotate_video",
+    "connect",
+    "episodes",
+    "read_faces",
+    "register",
+]
 
 Location = str | os.PathLike[str]
 
 _BATCH_BYTES = "spark.sql.execution.arrow.maxBytesPerBatch"
+_STORED_FACES = """
+    SELECT a.*, i.width AS picture_width FROM current_annotations a JOIN images i USING (image_id)
+    WHERE face_id IN (SELECT face_id FROM wanted)
+"""
 
 
 def annotate_image(
-    image: Location | bytes | Pixels | Image.Image, model: Location | None = None, emotions: bool = True
+    image: Location | bytes | Pixels | Image.Image,
+    model: Location | None = None,
+    emotions: bool = True,
+    landmarks: bool = False,
+    crops: bool = False,
 ) -> pd.DataFrame:
     """Return a row for each photographed face of an image, from left to right.
 
     `image` is a path, a file's bytes, a Pillow image or an array of RGB or grey bytes. One that cannot be read or
-    decoded raises `UserError`.
+    decoded raises `UserError`. `landmarks` and `crops` add the columns that `read_faces` describes.
     """
     coder = Coder(_model(model), emotions)
     found = examine(_encoded(image))
@@ -48,7 +77,75 @@ def annotate_image(
         raise UserError(f"cannot annotate the image: {found.detail}")
     rows = [row for batch in coder.code([found]) for row in batch if row["status"] == Status.ANNOTATED]
     faces: pd.DataFrame = pa.Table.from_pylist(rows, coder.schema).drop_columns(["status", "detail"]).to_pandas()
-    return faces
+    own = [found.faces[number] for number in faces["face"]]
+    if landmarks:
+        faces["landmarks"] = _objects(_landmarks(face.crop, face.to_image) for face in own)
+    return _with_crops(faces, [face.crop for face in own]) if crops else faces
+
+
+def annotate_video(
+    video: Location,
+    model: Location | None = None,
+    emotions: bool = True,
+    fps: float | None = None,
+    baseline: Location | None = None,
+    landmarks: bool = False,
+    crops: bool = False,
+) -> pd.DataFrame:
+    """Return a row for each face in each frame of a video file, and one for each frame without any.
+
+    `baseline` is a neutral photo, seconds such as "0-5", or "track". `landmarks` and `crops` add the columns that
+    `read_faces` describes.
+    """
+    coder, fps = Coder(_model(model), emotions), checked_fps(fps)
+    rest = read_baseline(None if baseline is None else os.fspath(baseline), coder.detector)
+    try:
+        with Clip(Path(video).expanduser()) as clip, threadpool_limits(1):
+            rows = pa.concat_tables(clip.rows(coder, fps, rest, crops), promote_options="default")
+    except OSError as error:
+        raise UserError(f"cannot read {video}: {error.strerror}") from None
+    except BadImage as error:
+        raise UserError(f"cannot annotate {video}: {error}") from None
+    if clip.outline.cut_off:
+        warnings.warn(f"{video} may be cut off: {clip.outline.cut_off}", stacklevel=2)
+    unwanted = {*GEOMETRY, "crop", *(() if emotions else EMOTION_COLUMNS)}
+    frames: pd.DataFrame = rows.select([name for name in rows.column_names if name not in unwanted]).to_pandas()
+    if landmarks:
+        flat = rows["landmarks"].to_pandas()
+        frames["landmarks"] = _objects(None if points is None else points.reshape(2, -1).T for points in flat)
+    if crops:
+        stored = rows["crop"].to_pylist() if "crop" in rows.column_names else [None] * len(frames)
+        return _with_crops(frames, [Crop.from_bytes(data) if data else None for data in stored])
+    return frames
+
+
+def episodes(frames: pd.DataFrame) -> pd.DataFrame:
+    """Return a row for each AU from its onset to its offset, given the rows of `annotate_video`."""
+    if not {"frame", "seconds", "face", "aus"} <= set(frames.columns):
+        raise UserError("episodes takes the rows that annotate_video returns")
+    names = [name for name in frames.columns if name in ("frame", "seconds", "face") or re.match(r"au[s\d]", name)]
+    types = [(name, pa.list_(pa.int32()) if name == "aus" else pa.float64()) for name in names]
+    found = Episodes()
+    found.add(pa.Table.from_pandas(frames[names], pa.schema(types), preserve_index=False))
+    table: pd.DataFrame = found.table().to_pandas()
+    return table
+
+
+def read_faces(lake: Location, face_ids: Iterable[str]) -> pd.DataFrame:
+    """Return the crop and the landmarks of faces of a lake's `expressions`, in the order given.
+
+    `landmarks` is (68, 2) pixels of the picture, `crop` an upright Pillow image of 192 pixels a side, and `mesh`
+    (468, 3) pixels of that crop.
+    """
+    opened, ids = Lake.open(lake), [face_ids] if isinstance(face_ids, str) else list(face_ids)
+    wanted = pa.table({"face_id": pa.array(ids, pa.string())})
+    rows = {row["face_id"]: row for row in duckdb_views.select(opened, _STORED_FACES, wanted=wanted).to_pylist()}
+    if missing := [face_id for face_id in ids if face_id not in rows]:
+        raise UserError(f"the lake has no face {missing[0]!r}")
+    with PackReader(opened) as packs:
+        crops = [Crop.from_bytes(packs.read(rows[face_id])) for face_id in ids]
+    places = (_to_image(crop, rows[face_id]["picture_width"]) for crop, face_id in zip(crops, ids, strict=True))
+    return _with_crops(pd.DataFrame({"face_id": ids, "landmarks": _objects(map(_landmarks, crops, places))}), crops)
 
 
 def annotate_dataframe(
@@ -141,6 +238,29 @@ def _code_column(images: pa.Array, broadcast: "Broadcast[bytes]", emotions: bool
     )
     rows = [row for batch in coder.code(found) for row in batch]
     return pa.array([row["source"] for row in rows], pa.int64()), pa.RecordBatch.from_pylist(rows, coder.schema)
+
+
+def _to_image(crop: Crop, width: int) -> Floats | None:
+    """Return the matrix from a stored crop to its picture. Crops in lakes of format 1 do not tell it."""
+    if crop.outline is None:
+        return None
+    origin, (across, down) = crop.outline[0], crop.outline[1] - crop.outline[0]
+    turn = np.array([[across, down], [-down, across]]) * width / (across**2 + down**2)
+    return np.column_stack([turn, -turn @ origin]).astype(np.float32)
+
+
+def _landmarks(crop: Crop, to_image: Floats | None) -> Floats | None:
+    return None if to_image is None else in_picture(crop.landmarks[None], to_image[None])[0]
+
+
+def _with_crops(rows: pd.DataFrame, crops: Sequence[Crop | None]) -> pd.DataFrame:
+    # Pillow decodes a crop only when it is used.
+    images = _objects(crop and Image.open(io.BytesIO(crop.jpeg)) for crop in crops)
+    return rows.assign(crop=images, mesh=_objects(crop and crop.landmarks for crop in crops))
+
+
+def _objects(values: Iterable[object]) -> NDArray[np.object_]:
+    return np.fromiter(values, object)
 
 
 def _encoded(image: Location | bytes | Pixels | Image.Image) -> bytes:

@@ -48,3 +48,15 @@ def swaying(frames, photos=("collins.jpg",), height=720):
 def make_video(path, frames, photos=("collins.jpg",), height=720):
     """Film the shipped photos at 30 frames a second."""
     write_video(path, swaying(frames, photos, height))
+
+
+def coming_and_going():
+    """Yield 40 frames: one face drifts until frame 29, and another is there from frame 5, but for frames 20 and 21."""
+    collins, hopper = photo("collins.jpg")[:256, 100:356], cv2.resize(photo("hopper.jpg"), (256, 300))
+    for number in range(40):
+        frame = np.full((360, 640, 3), 120, np.uint8)
+        if number < 30:
+            frame[50:306, 380 - 4 * number : 636 - 4 * number] = collins
+        if number >= 5 and number not in (20, 21):
+            frame[30:330, :256] = hopper
+        yield frame

@@ -32,6 +32,21 @@ DetectorOption = Annotated[
 ModelOption = Annotated[
     Path | None, typer.Option("--model", metavar="MODEL", help="A file from `emotionet train`, not the shipped one.")
 ]
+FpsOption = Annotated[
+    float | None, typer.Option("--fps", metavar="N", help="Code only this many frames a second of video; 0 is all.")
+]
+BaselineOption = Annotated[
+    str | None,
+    typer.Option(
+        "--baseline", metavar="REST", help="The face at rest in video: seconds such as 0-5, a photo, track or none."
+    ),
+]
+StudyOption = Annotated[
+    Path | None,
+    typer.Option(
+        "--study", metavar="CSV", exists=True, dir_okay=False, help="The files' participants, if not in study.csv."
+    ),
+]
 
 
 Command = Callable[..., None]

@@ -8,13 +8,16 @@ import typer
 
 from emotionet_jobs.cli.filters import with_filters
 from emotionet_jobs.cli.options import (
+    BaselineOption,
     Detector,
     DetectorOption,
     Format,
     FormatOption,
+    FpsOption,
     LakeOption,
     MasterOption,
     ModelOption,
+    StudyOption,
 )
 from emotionet_schemas.errors import UserError
 
@@ -29,6 +32,13 @@ TABLE_ROWS, GALLERY_FACES, MOST_GALLERY_FACES = 20, 60, 5000
 class Export(StrEnum):
     CROPS = "crops"
     MANIFEST = "manifest"
+    OPENFACE = "openface"
+
+
+class Rows(StrEnum):
+    TABLE = "table"
+    CSV = "csv"
+    JSON = "json"
     OPENFACE = "openface"
 
 
@@ -164,19 +174,25 @@ def export(
 
 @commands.command()
 def inspect(
-    files: Annotated[
-        list[Path], typer.Argument(metavar="FILE...", exists=True, dir_okay=False, help="Photos or a video.")
-    ],
-    style: FormatOption = Format.TABLE,
+    files: Annotated[list[Path], typer.Argument(metavar="FILE...", exists=True, help="Photos, videos or folders.")],
+    style: Annotated[Rows, typer.Option("--format", case_sensitive=False, help="How to give the rows.")] = Rows.TABLE,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="For --format openface: a CSV a video.")] = None,
+    episodes: Annotated[Path | None, _file_option("OUT.csv", "Write each AU's onset, apex and offset.")] = None,
     picture: Annotated[Path | None, _file_option("OUT.png", "Draw the photos' faces with landmarks and AUs.")] = None,
     timeline: Annotated[Path | None, _file_option("OUT.png", "Plot the video's AUs over time.")] = None,
+    overlay: Annotated[Path | None, _file_option("OUT.mp4", "Write the video with its AUs drawn on it.")] = None,
+    fps: FpsOption = None,
+    baseline: BaselineOption = None,
+    study: StudyOption = None,
     emotions: Annotated[bool, typer.Option("--emotions/--no-emotions", help="--no-emotions gives AUs only.")] = True,
     model: ModelOption = None,
     detector: DetectorOption = Detector.BLAZEFACE,
 ) -> None:
-    """Code the faces of photos or a video, with no Spark and no lake."""
-    from emotionet_jobs.analysis.inspection import inspect_files
+    """Code the faces of photos and videos, with no Spark and no lake."""
+    from emotionet_jobs.analysis.inspection import Outputs, inspect_files
     from emotionet_udf.photos import Coder
     from emotionet_udf.recognition.model import Model
+    from emotionet_udf.video.blocks import checked_fps
 
-    inspect_files(files, Coder(Model.load(model), emotions, detector.value), style, picture, timeline)
+    outputs = Outputs(style, out, episodes, picture, timeline, overlay)
+    inspect_files(files, Coder(Model.load(model), emotions, detector.value), outputs, checked_fps(fps), baseline, study)

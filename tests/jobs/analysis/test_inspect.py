@@ -29,23 +29,6 @@ def numbers(row):
     return [np.nan if row[name] is None else row[name] for name in NUMBERS]
 
 
-@pytest.fixture(scope="module")
-def video(tmp_path_factory):
-    """Forty frames: one face drifts until frame 29, and another is there from frame 5, except in frames 20 and 21."""
-    path = tmp_path_factory.mktemp("video") / "clip %d.mp4"
-    collins, hopper = cv2.imread(str(COLLINS))[:256, 100:356], cv2.resize(cv2.imread(str(HOPPER)), (256, 300))
-    writer = cv2.VideoWriter(str(path.with_name("clip.mp4")), cv2.VideoWriter.fourcc(*"mp4v"), 20, (640, 360))
-    for number in range(40):
-        frame = np.full((360, 640, 3), 120, np.uint8)
-        if number < 30:
-            frame[50:306, 380 - 4 * number : 636 - 4 * number] = collins
-        if number >= 5 and number not in (20, 21):
-            frame[30:330, :256] = hopper
-        writer.write(frame)
-    writer.release()
-    return path.with_name("clip.mp4").rename(path)
-
-
 def test_a_run_inspect_and_every_python_call_agree(emotionet, spark, lake):
     stored = duckdb_views.select(lake, "FROM expressions ORDER BY width").to_pylist()
     images = spark.createDataFrame([(path.read_bytes(),) for path in (COLLINS, HOPPER)], "content binary")
@@ -76,46 +59,16 @@ def test_no_emotions_shows_none(emotionet):
     assert "happy" not in emotionet("inspect", COLLINS, "--no-emotions").stdout
 
 
-def test_each_face_of_a_video_is_followed_in_just_the_frames_that_show_it(emotionet, video):
-    rows = inspect(emotionet, video)
-    drifting, later = ([row for row in rows if row["face"] == track] for track in (0, 1))
-    assert [row["frame"] for row in drifting] == list(range(30))
-    assert [row["frame"] for row in later] == [*range(5, 20), *range(22, 40)]
-    assert len(rows) == len(drifting) + len(later)
-    assert [row["x"] + 4 * row["frame"] for row in drifting] == pytest.approx([drifting[0]["x"]] * 30, abs=4)
-    assert all(12 in row["aus"] for row in drifting)
-    assert later[-1]["seconds"] == 39 / 20
-
-
-def test_a_cut_leaves_no_ghost_of_the_face_before_it(emotionet, tmp_path):
-    collins, hopper = cv2.imread(str(COLLINS))[:360], cv2.resize(cv2.imread(str(HOPPER)), (512, 600))[70:430]
-    writer = cv2.VideoWriter(str(tmp_path / "cut.avi"), cv2.VideoWriter.fourcc(*"MJPG"), 20, (512, 360))
-    for frame in [collins] * 4 + [hopper] * 4 + [collins] * 4:
-        writer.write(frame)
-    writer.release()
-    rows = inspect(emotionet, tmp_path / "cut.avi")
-    assert [row["frame"] for row in rows] == list(range(12))
-    assert [row["width"] for row in rows] == pytest.approx([94] * 4 + [188] * 4 + [94] * 4, rel=0.06)
-
-
-def test_the_picture_and_the_timeline_show_the_aus(emotionet, video, tmp_path):
+def test_the_picture_shows_the_aus(emotionet, tmp_path):
     photo = shutil.copy(COLLINS, tmp_path / r"$\nothing$ 笑.jpg")
     emotionet("inspect", photo, ROCKET, "--picture", tmp_path / "picture.svg")
-    emotionet("inspect", video, "--timeline", tmp_path / "timeline.svg")
-    emotionet("inspect", video, "--timeline", tmp_path / "plain.svg", "--no-emotions")
-    picture, timeline, plain = ((tmp_path / f"{n}.svg").read_text("utf-8") for n in ("picture", "timeline", "plain"))
+    picture = (tmp_path / "picture.svg").read_text("utf-8")
     assert all(words in picture for words in ("lip corner puller", "happy", "$\\nothing$"))
-    assert all(words in timeline for words in ("lip corner puller", "happy", "face 1"))
-    assert "happy" not in plain
 
 
-def test_what_cannot_be_done_is_refused_with_the_cause(emotionet, video, tmp_path):
-    (tmp_path / "text.mp4").write_text("not a video")
+def test_what_cannot_be_done_is_refused_with_the_cause(emotionet, tmp_path):
     photo = shutil.copy(COLLINS, tmp_path)
     for arguments, message in [
-        ([tmp_path / "text.mp4"], "not a video that can be read"),
-        ([video, "--picture", tmp_path / "a.png"], "use --timeline"),
-        ([COLLINS, "--timeline", tmp_path / "a.png"], "use --picture"),
         ([COLLINS, "--picture", tmp_path / "a.doc"], "end its name in .png"),
         ([COLLINS, "--picture", tmp_path / "nowhere/a.png"], "there is no folder"),
         ([photo, "--picture", photo], "would overwrite"),

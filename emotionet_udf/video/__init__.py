@@ -1,0 +1,1 @@
+"""From a video to steady series of AUs, with no Spark."""
