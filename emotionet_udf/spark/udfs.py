@@ -27,14 +27,22 @@ def cached_model(broadcast: Broadcast[bytes]) -> Model:
 
 
 def coding_udf(
-    broadcast: Broadcast[bytes], crops_of: Callable[[pd.DataFrame], Iterator[Crop]], emotions: bool, aus: Sequence[int]
+    broadcast: Broadcast[bytes],
+    crops_of: Callable[[pd.DataFrame], Iterator[Crop | None]],
+    emotions: bool,
+    aus: Sequence[int],
 ) -> Callable[[Column], Column]:
-    """Return a UDF from a struct column to `coding(aus)`. `crops_of` yields the crop of each row of a batch."""
+    """Return a UDF from a struct column to `coding(aus)`.
+
+    `crops_of` yields the crop of each row of a batch, or None for a row whose columns are to be null.
+    """
 
     def code(rows: pd.DataFrame) -> pd.DataFrame:
         model, crops, codings = cached_model(broadcast), crops_of(rows), [coding(aus).empty_table()]
         while some := list(itertools.islice(crops, _CROPS_AT_ONCE)):
-            codings.append(annotate(model, some, emotions))
+            places = itertools.count()
+            order = pa.array([None if crop is None else next(places) for crop in some], pa.int64())
+            codings.append(annotate(model, [crop for crop in some if crop is not None], emotions).take(order))
         frame: pd.DataFrame = pa.concat_tables(codings).to_pandas()
         return frame
 

@@ -98,8 +98,8 @@ CHOICES = pa.schema([*_texts("model_id", "detector"), ("sequence", _INT), ("chos
 # A row is added when a model has caught up with the lake. The highest `sequence` is the one that the views show.
 MODELS = pa.schema([("model_id", _TEXT), ("sequence", _INT), ("finished_at", _TIME), ("aus", pa.list_(_INT))])
 
-# `kind` is url, domain or image.
-TOMBSTONES = pa.schema([*_texts("kind", "value"), ("forgotten_at", _TIME)])
+# `kind` is url, domain or image. One that is `in_advance` matched nothing when it was given.
+TOMBSTONES = pa.schema([*_texts("kind", "value"), ("forgotten_at", _TIME), ("in_advance", _FLAG)])
 
 TABLES = {
     "concepts": CONCEPTS,

@@ -19,6 +19,7 @@ from dedup import new_lake
 from emotionet_jobs.cluster import session
 from emotionet_jobs.lake.commits import Lake
 from emotionet_jobs.stages import dedup
+from emotionet_jobs.stages.job import Job
 from emotionet_schemas.tables import DOWNLOADS, DUPLICATES, IMAGES
 from emotionet_udf.copies import hashes
 from emotionet_udf.copies.candidates import Fingerprints, propose
@@ -99,7 +100,7 @@ def increment(spark: SparkSession, data: Path, rows: int) -> None:
                 lake.publish(table, number, schema.empty_table())
         batches.add_batch(spark, lake, {f"earlier{path.stem}": path.read_bytes() for path in files[:100]})
         number = batches.add_batch(spark, lake, {path.stem: path.read_bytes() for path in files})
-        took = seconds(partial(dedup.dedup_batch, spark, lake, number))
+        took = seconds(Job(lake).dedup_next)
         print(f"1,000 photos after {rows:,} rows: {took:.2f} s, {len(batches.duplicates(lake))} duplicates")
 
 

@@ -1,12 +1,9 @@
 """Puts images through the filter and dedup stages, in the order given and under names of one's own."""
 
-from functools import partial
-
 import pyarrow as pa
 
 from emotionet_jobs.lake.packs import ORIGINALS, PackWriter
-from emotionet_jobs.stages.dedup import dedup_batch
-from emotionet_jobs.stages.filter import examine, filter_batch
+from emotionet_jobs.stages.job import Job
 from emotionet_schemas.tables import DOWNLOADS
 from emotionet_udf.faces.detection import BLAZEFACE
 
@@ -17,8 +14,8 @@ def add_batch(spark, lake, images):
     with PackWriter(lake, ORIGINALS) as pack:
         rows = [{"image_id": name, "status": "fetched", **pack.add(name, data)} for name, data in images.items()]
     lake.publish("downloads", number, pa.Table.from_pylist(rows, DOWNLOADS))
-    filter_batch(spark, lake, number, partial(examine, detector=BLAZEFACE))
-    dedup_batch(spark, lake, number)
+    job = Job(lake)
+    assert job.filter_next(BLAZEFACE) and job.dedup_next() and not job.damaged
     return number
 
 

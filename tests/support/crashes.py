@@ -7,6 +7,7 @@ import signal
 import subprocess
 import time
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 import duckdb
@@ -33,7 +34,11 @@ VICTIMS = ("everything", "driver", "jvm", "worker")
 
 def start(photos: Path, lake: Path, batch_size: int) -> subprocess.Popen:
     command = [EMOTIONET, "run", photos, "--lake", lake, "--batch-size", str(batch_size), "--master", "local[2]"]
-    return subprocess.Popen(command, env=ENVIRONMENT, stderr=subprocess.PIPE, text=True, start_new_session=True)
+    # A shell's background job inherits an ignored SIGINT, which a run at a terminal does not.
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    return subprocess.Popen(
+        command, env=ENVIRONMENT, stderr=subprocess.PIPE, text=True, start_new_session=True, preexec_fn=heed
+    )
 
 
 def finish(run: subprocess.Popen) -> None:
@@ -119,7 +124,7 @@ def assert_tidy(path: Path) -> None:
     with PackReader(lake) as packs:
         assert all(any(packs.read(row)) for row in rows)
     assert {str(file.relative_to(path)) for file in path.rglob("*.tar")} == {row["pack"] for row in rows}
-    assert [file.name for file in (path / "_staging").iterdir()] == ["lock"]
+    assert [file for file in (path / "_staging").rglob("*") if file.is_file()] == []
 
 
 def drill(photos: Path, scratch: Path, kills: int, races: int, batch_size: int, seed: int) -> Counter:

@@ -5,7 +5,9 @@ import sys
 
 from emotionet_schemas.errors import UserError
 
-_RAISED_IN_WORKER = re.compile(r"^(?:[\w.]*\.)?(UserError|OSError|\w+NotFoundError|PermissionError): (.+)$", re.M)
+_RAISED_IN_WORKER = re.compile(
+    r"^(?:[\w.]*\.)?(UserError|Damaged|OSError|\w+NotFoundError|PermissionError): (.+)$", re.M
+)
 _RESUME = "What was committed is safe: run the command again to continue."
 _SPARK_LOG = "EMOTIONET_SPARK_LOG=- shows Spark's log."
 

@@ -29,6 +29,17 @@ FormatOption = Annotated[Format, typer.Option("--format", case_sensitive=False, 
 DetectorOption = Annotated[
     Detector, typer.Option("--detector", case_sensitive=False, help="viola-jones is the paper's plain scan.")
 ]
+ContactOption = Annotated[
+    str | None,
+    typer.Option("--contact", metavar="EMAIL", envvar="EMOTIONET_CONTACT", help="Tells sites who is crawling."),
+]
+PrivateHostsOption = Annotated[
+    bool, typer.Option("--allow-private-hosts", help="Download from loopback and private addresses too.")
+]
+SettingsOption = Annotated[
+    Path | None,
+    typer.Option("--settings", metavar="FILE", help="A TOML file of budgets and limits; see docs/crawling.md."),
+]
 ModelOption = Annotated[
     Path | None, typer.Option("--model", metavar="MODEL", help="A file from `emotionet train`, not the shipped one.")
 ]
@@ -49,7 +60,7 @@ StudyOption = Annotated[
 ]
 
 
-Command = Callable[..., None]
+Command = Callable[..., Any]
 
 
 def option_group(name: str, build: Callable[..., object]) -> Callable[[Command], Command]:
@@ -61,9 +72,9 @@ def option_group(name: str, build: Callable[..., object]) -> Callable[[Command],
 
     def decorate(command: Command) -> Command:
         @wraps(command)
-        def run(**given: Any) -> None:
+        def run(**given: Any) -> Any:
             built = build(**{option: given.pop(option) for option in options})
-            command(**given, **{name: built})
+            return command(**given, **{name: built})
 
         parameters = [
             parameter.replace(kind=parameter.KEYWORD_ONLY)

@@ -1,8 +1,7 @@
-"""The commands that write to a lake."""
+"""The commands that run the stages."""
 
-import hashlib
-import re
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -10,12 +9,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from emotionet_jobs.cli.crawling import with_web_options
-from emotionet_jobs.cli.options import Detector, DetectorOption, LakeOption, MasterOption
-from emotionet_schemas.errors import UserError
+from emotionet_jobs.cli.options import Detector, DetectorOption, LakeOption, MasterOption, option_group
 
 if TYPE_CHECKING:
     from emotionet_crawler.settings import WebSettings
-    from emotionet_jobs.stages.crawl.web import WebCrawl
+    from emotionet_jobs.lake.commits import Lake
+    from emotionet_jobs.stages.crawl.plan import Crawl
     from emotionet_jobs.stages.pipeline import Pipeline
     from emotionet_udf.recognition.model import Model
 
@@ -44,6 +43,16 @@ Emotions = Annotated[
 ]
 
 
+@with_web_options
+def _crawl(web: "WebSettings", inputs: Inputs = None, name: CrawlName = None, batch_size: BatchSize = None) -> "Crawl":
+    from emotionet_jobs.stages.crawl.plan import Crawl
+
+    return Crawl(inputs or [], web, name, batch_size)
+
+
+with_crawl = option_group("crawl", _crawl)
+
+
 @commands.command()
 def demo(
     context: typer.Context,
@@ -57,145 +66,105 @@ def demo(
 
 
 @commands.command()
-@with_web_options
+@with_crawl
 def run(
-    web: "WebSettings",
     lake: LakeOption,
-    inputs: Inputs = None,
-    crawl_name: CrawlName = None,
+    crawl: "Crawl",
     detector: DetectorOption = Detector.BLAZEFACE,
     model: LakeModel = None,
     emotions: Emotions = None,
-    batch_size: BatchSize = None,
+    redetect: Annotated[
+        bool, typer.Option("--redetect", help="Find the faces again in images that an earlier detector has filtered.")
+    ] = False,
     master: MasterOption = None,
 ) -> None:
     """Crawl, filter, deduplicate and annotate. Running it again continues, and adds only what is new."""
-    from emotionet_jobs.analysis.summary import summarise
-    from emotionet_jobs.lake.commits import Lake
-    from emotionet_jobs.stages import pipeline
-    from emotionet_jobs.stages.annotate import Annotator, Choice
-    from emotionet_jobs.stages.crawl.web import WebCrawl
+    chosen = _model(model)
+    with _stages(crawl.lake(lake), master, crawl, chosen, emotions, detector) as stages:
+        if redetect:
+            from emotionet_jobs.stages import repair
 
-    inputs, chosen = inputs or [], _model(model)
-    crawl_id, web_crawl = _crawl_id(crawl_name, inputs, web.concepts), WebCrawl(inputs, web)
-    with pipeline.opened(Lake.open(lake, create=bool(crawl_id)), master) as stages:
-        annotator = Annotator(stages.spark, stages.lake, Choice.of(stages.lake, chosen, emotions))
-        _crawl(stages, web_crawl, crawl_id, batch_size, lambda: stages.catch_up(detector.value, annotator))
-        stages.catch_up(detector.value, annotator)
-    summarise(stages.lake, crawl_id)
-    web_crawl.check(stages.lake, crawl_id)
+            repair.redetect(stages, detector.value, crawl.settings)
+        for _ in crawl.run(stages):
+            stages.catch_up(detector.value)
+        stages.catch_up(detector.value)
+    _offer_upgrade(stages.lake)
 
 
-@commands.command()
-@with_web_options
-def crawl(
-    web: "WebSettings",
-    lake: LakeOption,
-    inputs: Inputs = None,
-    crawl_name: CrawlName = None,
-    batch_size: BatchSize = None,
-    master: MasterOption = None,
-) -> None:
+@commands.command("crawl")
+@with_crawl
+def crawl_images(lake: LakeOption, crawl: "Crawl", master: MasterOption = None) -> None:
     """The first stage of run: find images and store their bytes."""
-    from emotionet_jobs.analysis.summary import summarise
-    from emotionet_jobs.lake.commits import Lake
-    from emotionet_jobs.stages import pipeline
-    from emotionet_jobs.stages.crawl.web import WebCrawl
-
-    inputs = inputs or []
-    crawl_id, web_crawl = _crawl_id(crawl_name, inputs, web.concepts), WebCrawl(inputs, web)
-    with pipeline.opened(Lake.open(lake, create=bool(crawl_id)), master) as stages:
-        _crawl(stages, web_crawl, crawl_id, batch_size, lambda: None)
-    summarise(stages.lake, crawl_id)
-    web_crawl.check(stages.lake, crawl_id)
-
-
-def _crawl(
-    stages: "Pipeline", web: "WebCrawl", crawl_id: str | None, batch_size: int | None, then: Callable[[], None]
-) -> None:
-    from emotionet_jobs.stages.crawl import folders
-
-    folders.discover(stages.lake, web.other_inputs, crawl_id or "")
-    for _ in folders.read_pending(stages.spark, stages.lake, batch_size or stages.batch_size):
-        then()
-    for _ in web.run(stages.spark, stages.lake, crawl_id or "", batch_size or stages.batch_size):
-        then()
+    with _stages(crawl.lake(lake), master, crawl) as stages:
+        for _ in crawl.run(stages):
+            pass
 
 
 @commands.command("filter")
 def filter_images(lake: LakeOption, detector: DetectorOption = Detector.BLAZEFACE, master: MasterOption = None) -> None:
     """The second stage of run: decode each new image and keep its faces."""
-    from emotionet_jobs.analysis.summary import summarise
-    from emotionet_jobs.lake.commits import Lake
-    from emotionet_jobs.stages import pipeline
-
-    with pipeline.opened(Lake.open(lake), master) as stages:
+    with _stages(_open(lake), master, detector=detector) as stages:
         stages.filter(detector.value)
-    summarise(stages.lake, None)
 
 
 @commands.command()
 def dedup(lake: LakeOption, master: MasterOption = None) -> None:
     """The third stage of run: find near-duplicates."""
-    from emotionet_jobs.analysis.summary import summarise
-    from emotionet_jobs.lake.commits import Lake
-    from emotionet_jobs.stages import pipeline
-
-    with pipeline.opened(Lake.open(lake), master) as stages:
+    with _stages(_open(lake), master) as stages:
         stages.dedup()
-    summarise(stages.lake, None)
 
 
 @commands.command()
 def annotate(lake: LakeOption, model: LakeModel = None, emotions: Emotions = None, master: MasterOption = None) -> None:
     """The last stage of run: recognise AUs and emotions. A new model works from the stored crops."""
-    from emotionet_jobs.analysis.summary import summarise
-    from emotionet_jobs.lake.commits import Lake
-    from emotionet_jobs.stages import pipeline
-    from emotionet_jobs.stages.annotate import Annotator, Choice
-
     chosen = _model(model)
-    with pipeline.opened(Lake.open(lake), master) as stages:
-        Annotator(stages.spark, stages.lake, Choice.of(stages.lake, chosen, emotions)).catch_up()
-    summarise(stages.lake, None)
+    with _stages(_open(lake), master, model=chosen, emotions=emotions) as stages:
+        stages.annotate()
 
 
-@commands.command()
-def forget(
-    lake: LakeOption,
-    url: Annotated[list[str] | None, typer.Option(help="A URL, or the path of a local file.")] = None,
-    domain: Annotated[list[str] | None, typer.Option(help="A domain, with its subdomains.")] = None,
-    image: Annotated[list[str] | None, typer.Option(metavar="ID", help="An image id.")] = None,
-) -> None:
-    """Remove images with their copies, bytes, crops and rows, and keep them out of later crawls."""
-    from emotionet_jobs.lake import duckdb_views, forgetting, runs
-    from emotionet_jobs.lake.commits import Lake
+@contextmanager
+def _stages(
+    lake: "Lake",
+    master: str | None,
+    crawl: "Crawl | None" = None,
+    model: "Model | None" = None,
+    emotions: bool | None = None,
+    detector: Detector | None = None,
+) -> Iterator["Pipeline"]:
+    """Record the user's choices before any work begins, yield the stages, and then say how things stand."""
+    from emotionet_jobs.analysis.summary import summarise
+    from emotionet_jobs.lake import models, numbering, runs
+    from emotionet_jobs.stages import pipeline
+
+    numbering.verify(lake)
+    with runs.present(lake) as writer:
+        if model is not None or emotions is not None:
+            models.choose(writer, model, emotions)
+        if detector is not None:
+            models.note_detector(writer, detector.value)
+    with pipeline.opened(lake, master) as stages:
+        yield stages
+    summarise(lake, crawl.name if crawl else None)
+    stages.check_damage()
+    if crawl:
+        crawl.check(lake)
+
+
+def _offer_upgrade(lake: "Lake") -> None:
+    from emotionet_jobs.lake import models
     from emotionet_jobs.terminal.progress import say
 
-    wanted = forgetting.tombstones(url or [], domain or [], image or [])
-    count = "SELECT count(DISTINCT url) FROM downloads WHERE status = 'forgotten'"
-    with runs.writing(Lake.open(lake)) as opened:
-        before = duckdb_views.select(opened, count, ["downloads"])[0][0].as_py()
-        forgetting.forget(opened, wanted)
-        removed = duckdb_views.select(opened, count, ["downloads"])[0][0].as_py() - before
-    done = f"Forgot {removed:,} files and URLs, copies included" if removed else "Nothing more in the lake matched"
-    say(f"{done}. Later crawls will leave out what you named.")
+    if options := models.upgrades(lake):
+        say(f"This lake is from an earlier release: `emotionet run {' '.join(options)}` brings it up to date.")
+
+
+def _open(lake: str) -> "Lake":
+    from emotionet_jobs.lake.commits import Lake
+
+    return Lake.open(lake)
 
 
 def _model(name: str | None) -> "Model | None":
     from emotionet_udf.recognition.model import Model
 
     return None if name is None else Model.load(None if name == "shipped" else Path(name))
-
-
-def _crawl_id(name: str | None, inputs: Sequence[Path], words: Sequence[str] = ()) -> str | None:
-    """Name a crawl for what it covers, so that running the same command again continues the same crawl."""
-    for path in inputs:
-        if not path.exists():
-            raise UserError(f"{path} does not exist")
-    if not inputs and not words:
-        return None
-    paths = [path.resolve() for path in inputs]
-    digest = hashlib.sha256(ascii((sorted(words), sorted(map(str, paths)))).encode()).hexdigest()[:6]
-    label = re.sub(r"[^a-z0-9]+", "-", (words[0] if words else paths[0].stem).lower()).strip("-")[:30]
-    return name or f"{label or 'crawl'}-{digest}"

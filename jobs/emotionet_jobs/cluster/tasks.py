@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 from py4j.protocol import Py4JError
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
 
 from emotionet_jobs.terminal import progress
@@ -36,6 +37,33 @@ def apply(
     frame = distribute(spark, numbered(rows), per_task)
     mapped = map_rows(frame, keeping_positions, schema.append(pa.field("position", pa.int64())))
     return collect(mapped, label, rows.num_rows).sort_by("position").drop_columns("position")
+
+
+def apply_udf(
+    spark: SparkSession, rows: pa.Table, udf: Callable[[Column], Column], label: str, per_task: int
+) -> pa.Table:
+    """Run a UDF from a struct of the rows' columns to another, and return its fields in the rows' order."""
+    frame = distribute(spark, numbered(rows), per_task)
+    results = frame.select("position", udf(F.struct(*rows.column_names)).alias("result")).select("position", "result.*")
+    return collect(results, label, rows.num_rows).sort_by("position").drop_columns("position")
+
+
+def over_range(
+    spark: SparkSession,
+    count: int,
+    function: Callable[[Iterator[int]], Iterator[pa.RecordBatch]],
+    schema: pa.Schema,
+    label: str,
+    per_task: int,
+) -> pa.Table:
+    """Run a generator on runs of the numbers below `count`, and return what it yields in order. Nothing is shuffled."""
+    cores = spark.sparkContext.defaultParallelism
+    numbers = spark.range(count, numPartitions=min(count, cores * math.ceil(count / per_task / cores)))
+
+    def run(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        return function(number for batch in batches for number in batch["id"].to_pylist())
+
+    return collect(numbers.mapInArrow(run, from_arrow_schema(schema)), label, count).cast(schema)
 
 
 def distribute(spark: SparkSession, rows: pa.Table, per_task: int) -> DataFrame:

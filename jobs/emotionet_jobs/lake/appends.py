@@ -1,16 +1,14 @@
 """How sightings and downloads enter a lake, whether they come from folders or from the web."""
 
-import hashlib
-
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from emotionet_crawler.failures import DEFERRED, OVER_LIMIT
 from emotionet_crawler.urls import HOST
-from emotionet_jobs.lake import duckdb_views
+from emotionet_jobs.lake import chores, duckdb_views
 from emotionet_jobs.lake.commits import Lake
-from emotionet_jobs.lake.packs import erase
 from emotionet_schemas.statuses import IS_FLAGGED, Status
-from emotionet_schemas.tables import SIGHTING_KEY, SIGHTINGS, conformed, numbered
+from emotionet_schemas.tables import DOWNLOADS, SIGHTING_KEY, SIGHTINGS, conformed, numbered
 
 # Of the relation `{rows}`, those whose `url` has a tombstone, or whose host or a domain above it has one.
 TOMBSTONED = f"""
@@ -61,8 +59,8 @@ NEW_SIGHTINGS_READS = {
 _NEW_DOWNLOADS = f"""
     WITH earlier AS (SELECT * FROM downloads WHERE url IN (SELECT url FROM given))
     SELECT n.* EXCLUDE (position), coalesce(tried.attempts, 0) + if({IS_DEFERRAL}, 0, 1) AS attempt,
-        n.url IN ({TOMBSTONED.format(rows="given")})
-            OR coalesce(n.image_id IN (SELECT value FROM tombstones WHERE kind = 'image'), false) AS tombstoned
+        n.url IN ({TOMBSTONED.format(rows="given")}) AS url_barred,
+        coalesce(n.image_id IN (SELECT value FROM tombstones WHERE kind = 'image'), false) AS image_barred
     FROM (SELECT * FROM given QUALIFY row_number() OVER (PARTITION BY url, version ORDER BY position) = 1) n
     ANTI JOIN (SELECT url, version FROM earlier WHERE {IS_FINAL}) e ON e.url = n.url AND e.version = n.version
     LEFT JOIN (SELECT url, max(attempt) AS attempts FROM earlier GROUP BY url) tried ON tried.url = n.url
@@ -74,11 +72,6 @@ FORGOTTEN = {
     "transient": False,
     **dict.fromkeys(("image_id", "pack", "pack_offset", "pack_length")),
 }
-
-
-def image_id(data: bytes) -> str:
-    """Return the first half of the content's SHA-256."""
-    return hashlib.sha256(data).hexdigest()[:32]
 
 
 def commit_concepts(lake: Lake, rows: pa.Table) -> int:
@@ -105,12 +98,15 @@ def commit_downloads(lake: Lake, rows: pa.Table) -> int:
 
     def fresh() -> pa.Table:
         new = duckdb_views.select(lake, _NEW_DOWNLOADS, ["downloads", "tombstones"], given=given)
-        barred = new.filter(new["tombstoned"])
-        if not barred.num_rows:
+        barred = pc.or_(new["url_barred"], new["image_barred"])
+        if not pc.any(barred).as_py():
             return new
-        for pack in set(barred["pack"].drop_null().to_pylist()):
-            erase(lake, pack, set(barred["image_id"].to_pylist()))
-        return pa.Table.from_pylist([row | FORGOTTEN if row["tombstoned"] else row for row in new.to_pylist()])
+        if pc.any(new.filter(barred)["image_id"].is_valid()).as_py():
+            chores.add(lake, chores.SWEEP)  # which erases their bytes and credits
+        # A URL that was barred while it was being fetched keeps its image's id, which leads the sweep to its copies.
+        gone = pc.or_(new["image_barred"], pc.and_(new["url_barred"], new["image_id"].is_null())).to_pylist()
+        rows = [row | FORGOTTEN if goes else row for row, goes in zip(new.to_pylist(), gone, strict=True)]
+        return pa.Table.from_pylist(rows, DOWNLOADS)
 
     return lake.append("downloads", fresh)
 

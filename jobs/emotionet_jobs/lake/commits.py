@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -26,11 +26,24 @@ from emotionet_schemas.tables import FORMAT_VERSION, TABLES, conformed, tables
 
 MARKER = "emotionet-lake.json"
 STAGING = "_staging"
+SET_ASIDE = "_damaged"  # committed files that a repair could not read
 MODEL_FILES = "model_files"
+REPAIR_HINT = "`emotionet check --repair` mends what it can."
 _COMMIT = re.compile(r"(?:(.+)-)?(\d{8})\.parquet")
 _AU_COLUMN = re.compile(r"au(\d+)")
 # In the marker, it says that every file has all of today's columns.
 COLUMNS = hashlib.sha256(repr({name: schema.names for name, schema in TABLES.items()}).encode()).hexdigest()[:16]
+
+
+class Damaged(UserError):
+    """A file of a lake is not as it was written."""
+
+    def __init__(self, lake: "Lake", name: str, fault: str) -> None:
+        super().__init__(lake, name, fault)
+        self.name, self.fault = name, fault
+
+    def __str__(self) -> str:
+        return f"the lake at {self.args[0].location} is damaged: {self.name} {self.fault}. {REPAIR_HINT}"
 
 
 @dataclass(frozen=True)
@@ -55,7 +68,7 @@ class Lake:
             if not create:
                 raise UserError(f"there is no lake at {location}; `emotionet run` makes one")
             lake.storage.make_folder(STAGING)
-            lake.publish_file(MARKER, json.dumps({"format_version": FORMAT_VERSION, "columns": COLUMNS}).encode())
+            lake.publish_file(MARKER, marker())
         lake._check_format()
         return lake
 
@@ -76,8 +89,7 @@ class Lake:
 
     def aus(self) -> list[int]:
         """Return the AUs that have columns in the views: `AUS`, and any others that the current model knows."""
-        files = self.files("models")
-        return coded_aus((self.read(files[-1])["aus"][0].as_py() or ()) if files else ())
+        return coded_aus(self.latest("models").get("aus") or ())
 
     @property
     def storage(self) -> Storage:
@@ -88,15 +100,36 @@ class Lake:
         """The folder for this run's unfinished files, relative to the lake."""
         return f"{STAGING}/{self.run}".rstrip("/")
 
+    def listing(self, table: str) -> dict[str | None, set[int]]:
+        """Return the numbers that a table's folder holds, by model. Each model numbers its own annotations."""
+        found: dict[str | None, set[int]] = {}
+        for entry in self.storage.entries(table):
+            if match := _COMMIT.fullmatch(entry.base_name):
+                found.setdefault(match[1], set()).add(int(match[2]))
+        return found
+
     def files(self, table: str) -> list[str]:
-        """Return a table's committed files, relative to the lake."""
-        names = (entry.base_name for entry in self.storage.entries(table))
-        return [f"{table}/{name}" for name in names if _COMMIT.fullmatch(name)]
+        """Return a table's committed files, relative to the lake. Raises `Damaged` at a hole in their numbers."""
+        listed = self.listing(table).items()
+        return [
+            self.file(table, n, model_id) for model_id, found in listed for n in self._whole(table, model_id, found)
+        ]
 
     def numbers(self, table: str, model_id: str | None = None) -> list[int]:
-        """Return the numbers that are committed. Each model numbers its own annotations."""
-        matches = (_COMMIT.fullmatch(entry.base_name) for entry in self.storage.entries(table))
-        return [int(match[2]) for match in matches if match and match[1] == model_id]
+        """Return the numbers that are committed. Raises `Damaged` at a hole."""
+        return self._whole(table, model_id, self.listing(table).get(model_id, set()))
+
+    def _whole(self, table: str, model_id: str | None, found: set[int]) -> list[int]:
+        numbers = range(max(found, default=-1) + 1)
+        for name in (self.file(table, number, model_id) for number in numbers if number not in found):
+            if not self.storage.exists(name):  # a listing can miss a file that is committed while it is made
+                raise Damaged(self, name, "is missing")
+        return list(numbers)
+
+    def latest(self, table: str) -> dict[str, Any]:
+        """Return the last row of a small table, or nothing."""
+        rows = (row for name in reversed(self.files(table)) for row in reversed(self.read(name).to_pylist()))
+        return next(rows, {})
 
     @staticmethod
     def file(table: str, number: int, model_id: str | None = None) -> str:
@@ -104,8 +137,8 @@ class Lake:
 
     def read(self, name: str, columns: list[str] | None = None) -> pa.Table:
         """Read one committed file. A column of its table that it lacks is null."""
-        with self.storage.open(name) as file:
-            rows = pq.ParquetFile(file).read(columns, use_threads=False)
+        with self._parquet(name) as file:
+            rows = file.read(columns, use_threads=False)
         for field in TABLES.get(name.partition("/")[0], ()):
             if field.name not in rows.column_names and (columns is None or field.name in columns):
                 rows = rows.append_column(field, pa.nulls(rows.num_rows, field.type))
@@ -113,8 +146,19 @@ class Lake:
 
     def schema(self, name: str) -> pa.Schema:
         """Return the columns that one committed file has."""
-        with self.storage.open(name) as file:
-            return pq.read_schema(file)
+        with self._parquet(name) as file:
+            return file.schema_arrow
+
+    @contextmanager
+    def _parquet(self, name: str) -> Iterator[pq.ParquetFile]:
+        try:
+            with self.storage.open(name) as file:
+                yield pq.ParquetFile(file, page_checksum_verification=True)
+        except FileNotFoundError:
+            raise Damaged(self, name, "is missing") from None
+        except (OSError, pa.ArrowInvalid, UnicodeDecodeError) as error:
+            self.storage.read(name)  # fails if the storage is to blame, not the file
+            raise Damaged(self, name, "cannot be read") from error
 
     def publish(self, table: str, number: int, rows: pa.Table, model_id: str | None = None) -> bool:
         """Commit rows as a table's file `number`. Return False if another run took the number."""
@@ -138,6 +182,11 @@ class Lake:
             file.write(data)
         return self.storage.create(staged, name)
 
+    def rewrite(self, name: str, rows: pa.Table) -> None:
+        """Replace a committed file's rows. Only a run that is alone in the lake may."""
+        with self.replacing(name) as file:
+            file.write(parquet_bytes(name.partition("/")[0], rows))
+
     @contextmanager
     def replacing(self, name: str) -> Iterator[BinaryIO]:
         """Write a file that takes the place of `name` when the block ends."""
@@ -148,6 +197,10 @@ class Lake:
 
     def _staged_name(self) -> str:
         return f"{self.staging}/{uuid.uuid4().hex}"
+
+
+def marker(migrated: bool = True) -> bytes:
+    return json.dumps({"format_version": FORMAT_VERSION, "columns": COLUMNS if migrated else None}).encode()
 
 
 def parquet_bytes(table: str, rows: pa.Table) -> bytes:

@@ -1,17 +1,16 @@
 """DuckDB over a lake: answers and bookkeeping without a JVM."""
 
-import glob
+import atexit
 import tempfile
 import textwrap
 from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import Any
 
 import duckdb
 import pyarrow as pa
 
 from emotionet_jobs.lake.commits import Lake
-from emotionet_jobs.lake.storage import Disk
-from emotionet_schemas.errors import UserError
 from emotionet_schemas.tables import TABLES
 from emotionet_schemas.tables import tables as schemas
 from emotionet_schemas.views import views
@@ -21,12 +20,8 @@ MEMORY_LIMIT = "2GB"  # larger joins spill to the temporary folder
 
 def connect(lake: Lake, tables: Sequence[str] | None = None) -> duckdb.DuckDBPyConnection:
     """Return a connection with the lake's tables and views as they are now, or with just the tables named."""
-    settings: dict[str, Any] = {
-        "memory_limit": MEMORY_LIMIT,
-        "temp_directory": tempfile.mktemp(prefix="emotionet-"),  # DuckDB makes and removes it
-        "autoinstall_known_extensions": False,
-    }
-    connection = duckdb.connect(config=settings)
+    # A database takes longer to start than most of a run's queries, so those share one. Their views are temporary.
+    connection = _database() if tables is None else _shared_database().cursor()
     connection.execute("SET enable_progress_bar = false")
     # Downstream first: whatever a row refers to is then listed too, though a run may be committing meanwhile.
     for table in reversed(list(TABLES) if tables is None else tables):
@@ -37,13 +32,29 @@ def connect(lake: Lake, tables: Sequence[str] | None = None) -> duckdb.DuckDBPyC
     return connection
 
 
+def _database() -> duckdb.DuckDBPyConnection:
+    settings: dict[str, Any] = {
+        "memory_limit": MEMORY_LIMIT,
+        "temp_directory": tempfile.mktemp(prefix="emotionet-"),  # DuckDB makes and removes it
+        "autoinstall_known_extensions": False,
+        "enable_external_file_cache": False,  # `forget` replaces files under their names
+    }
+    return duckdb.connect(config=settings)
+
+
+@cache
+def _shared_database() -> duckdb.DuckDBPyConnection:
+    atexit.register((database := _database()).close)
+    return database
+
+
 def register(connection: duckdb.DuckDBPyConnection, lake: Lake, table: str, files: Sequence[str]) -> None:
     """Make these files of a table the view of that name."""
     paths, schema = [lake.storage.path(name) for name in files], _schema(lake, table)
     if not paths:
         connection.register(table, pa.Table.from_batches([], schema))  # empty_table() imports pandas
-    elif isinstance(lake.storage, Disk):
-        connection.execute(f"CREATE OR REPLACE VIEW {table} AS {_rows(connection, lake, table, files)}")
+    elif lake.storage.is_local:
+        connection.execute(f"CREATE OR REPLACE TEMP VIEW {table} AS {_rows(connection, lake, table, files)}")
     else:
         import pyarrow.dataset as ds
 
@@ -52,8 +63,6 @@ def register(connection: duckdb.DuckDBPyConnection, lake: Lake, table: str, file
 
 def statements(lake: Lake) -> Iterator[str]:
     """Yield the tables and views as plain SQL, for a DuckDB that runs without this package."""
-    if lake.location.startswith("hdfs:"):
-        raise UserError("DuckDB cannot read HDFS by itself: use `emotionet_jobs.api.connect` in Python")
     with duckdb.connect() as connection:
         for table in reversed(TABLES):
             yield f"CREATE OR REPLACE TEMP VIEW {table} AS {_rows(connection, lake, table, lake.files(table))}"
@@ -67,8 +76,7 @@ def _schema(lake: Lake, table: str) -> pa.Schema:
 
 def _rows(connection: duckdb.DuckDBPyConnection, lake: Lake, table: str, files: Sequence[str]) -> str:
     """Return a query for these files of a table, with null in any column that one lacks."""
-    root = glob.escape(lake.storage.root) if isinstance(lake.storage, Disk) else f"s3://{lake.storage.root}"
-    paths = ",\n    ".join(str(duckdb.ConstantExpression(f"{root}/{name}")) for name in files)
+    paths = ",\n    ".join(str(duckdb.ConstantExpression(lake.storage.duckdb_path(name))) for name in files)
     rows = f"FROM read_parquet([\n    {paths}\n], hive_partitioning = false"
     # Matching columns by name opens every file at once, so it is kept for where they may differ.
     if files and lake.is_migrated() and (table != "annotations" or _has_usual_columns(lake, files)):

@@ -1,22 +1,37 @@
-"""Packs: uniquely named tar files that hold image bytes. Committed rows point into them."""
+"""Packs: uniquely named tar files that hold image bytes. Committed rows point into them.
 
+Each member's header carries the CRC-32 of its bytes, in the field that only links use.
+"""
+
+import hashlib
+import re
 import tarfile
 import uuid
-from collections.abc import Collection, Mapping
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from typing import Any, BinaryIO, TypedDict
 
-from emotionet_jobs.lake.commits import Lake
+from emotionet_jobs.lake.commits import Damaged, Lake
 
 ORIGINALS, CROPS = "originals", "crops"
 PACK_BYTES = 256 << 20
+BLOCK = tarfile.BLOCKSIZE
+END = bytes(2 * BLOCK)  # the end-of-archive mark
 _OPEN_PACKS = 64
+_CHUNK = 8 << 20
+_ORIGINAL = re.compile(r"[0-9a-f]{32}")
 
 
 class Pointer(TypedDict):
     pack: str
     pack_offset: int
     pack_length: int
+
+
+def image_id(data: bytes) -> str:
+    """Return the first half of the content's SHA-256."""
+    return hashlib.sha256(data).hexdigest()[:32]
 
 
 class PackWriter(ExitStack):
@@ -29,25 +44,22 @@ class PackWriter(ExitStack):
         self._name, self._size = "", 0
 
     def add(self, name: str, data: bytes) -> Pointer:
-        """Store bytes. `name` starts with the image's id, which is how `erase` finds them."""
+        """Store bytes. An original's `name` is its image's id."""
         if self._file is None or self._size > PACK_BYTES:
             self.close()
             self._name, self._size = f"{self._folder}/{uuid.uuid4().hex}.tar", 0
             self._file = self.enter_context(self._lake.storage.write(self._name))
-            self.callback(self._file.write, bytes(2 * tarfile.BLOCKSIZE))  # the end-of-archive mark
-        member = tarfile.TarInfo(name)
-        member.size = len(data)
-        header, padding = member.tobuf(tarfile.USTAR_FORMAT), bytes(-len(data) % tarfile.BLOCKSIZE)
-        self._file.write(header)
+            self.callback(self._file.write, END)
+        self._file.write(_header(name, len(data), _checksum(data)))
         self._file.write(data)
-        self._file.write(padding)
-        offset = self._size + len(header)
-        self._size = offset + len(data) + len(padding)
+        self._file.write(bytes(-len(data) % BLOCK))
+        offset = self._size + BLOCK
+        self._size = _end(offset, len(data))
         return Pointer(pack=self._name, pack_offset=offset, pack_length=len(data))
 
 
 class PackReader(ExitStack):
-    """Reads the bytes that rows point to, and keeps recent packs open."""
+    """Reads and verifies the bytes that rows point to, and keeps recent packs open."""
 
     def __init__(self, lake: Lake) -> None:
         super().__init__()
@@ -55,27 +67,99 @@ class PackReader(ExitStack):
         self._files: dict[str, Any] = {}
 
     def read(self, row: Mapping[str, Any]) -> bytes:
-        """Return the bytes at a row's `pack`, `pack_offset` and `pack_length`."""
-        name = row["pack"]
+        """Return the bytes at a row's `pack`, `pack_offset` and `pack_length`. Raises `Damaged`."""
+        name, offset, length = row["pack"], row["pack_offset"], row["pack_length"]
+        if name is None:
+            raise Damaged(self._lake, "an original", "is no longer stored")
+        stored = self._open(name).read_at(BLOCK + length, offset - BLOCK) if offset < self._open(name).size() else b""
+        data = bytes(stored[BLOCK:])
+        if len(data) < length:
+            raise Damaged(self._lake, name, "is cut short")
+        if not _is_intact(stored[:BLOCK], data):
+            raise Damaged(self._lake, name, "has bytes that fail their checksum")
+        return data
+
+    def _open(self, name: str) -> Any:
         if name not in self._files:
             if len(self._files) == _OPEN_PACKS:
                 self.close()
                 self._files.clear()
-            self._files[name] = self.enter_context(self._lake.storage.open(name))
-        data: bytes = self._files[name].read_at(row["pack_length"], row["pack_offset"])
-        if len(data) < row["pack_length"]:
-            raise OSError(f"{self._lake.location}/{name} is shorter than the lake's tables say")
-        return data
+            try:
+                self._files[name] = self.enter_context(self._lake.storage.open(name))
+            except FileNotFoundError:
+                raise Damaged(self._lake, name, "is missing") from None
+        return self._files[name]
 
 
-def erase(lake: Lake, pack: str, image_ids: Collection[str]) -> None:
-    """Replace a pack by a copy with zeros in place of these images, so that every other pointer still holds."""
-    data = bytearray(lake.storage.read(pack))
-    with lake.storage.open(pack) as file, tarfile.open(fileobj=file, mode="r:") as archive:
-        spans = [(m.offset_data, m.size) for m in archive if m.name.split("-")[0].split(".")[0] in image_ids]
-    spans = [(start, size) for start, size in spans if data.count(0, start, start + size) < size]
-    for start, size in spans:
-        data[start : start + size] = bytes(size)
-    if spans:
-        with lake.replacing(pack) as copy:
-            copy.write(data)
+def sizes(lake: Lake, folders: Iterable[str] = (ORIGINALS, CROPS)) -> dict[str, int]:
+    """Return the size of each pack under these folders."""
+    entries = (entry for folder in folders for entry in lake.storage.entries(folder, recursive=True))
+    return {"/".join(entry.path.split("/")[-3:]): entry.size for entry in entries if entry.extension == "tar"}
+
+
+def members(lake: Lake, pack: str) -> Iterator[tuple[str, Pointer]]:
+    """Yield the name and place of each member, as far as the pack can be read."""
+    with lake.storage.open(pack) as file:
+        offset = BLOCK
+        while offset < file.size() and (member := _member(file.read_at(BLOCK, offset - BLOCK))):
+            yield member.name, Pointer(pack=pack, pack_offset=offset, pack_length=member.size)
+            offset = _end(offset, member.size) + BLOCK
+
+
+def keep_only(lake: Lake, pack: str, kept: Iterable[tuple[int, int]]) -> None:
+    """Erase all of a pack but the members at these offsets and lengths, which keep their places."""
+    gaps, end = [], 0
+    for offset, length in sorted(kept):
+        gaps += [(end, offset - BLOCK)] if offset - BLOCK > end else []
+        end = _end(offset, length)
+    with lake.storage.open(pack) as old:
+        size = old.size()
+        gaps = [(start, stop) for start, stop in gaps if start < size]
+        if size <= end + len(END) and all(old.read_at(BLOCK, start) == _filler(stop - start) for start, stop in gaps):
+            return
+        with lake.replacing(pack) as new:
+            at = 0
+            for start, stop in [*gaps, (min(end, size), None)]:
+                for place in range(at, start, _CHUNK):
+                    new.write(old.read_at(min(_CHUNK, start - place), place))
+                if stop is not None:
+                    new.write(_filler(stop - start))
+                    for place in range(start + BLOCK, stop, _CHUNK):
+                        new.write(bytes(min(_CHUNK, stop - place)))
+                    at = stop
+            new.write(END)
+
+
+def _end(offset: int, length: int) -> int:
+    return offset + length + -length % BLOCK
+
+
+def _filler(size: int) -> bytes:
+    """Return the header of zeros that fill so many bytes with it, so that the pack stays a plain tar file."""
+    return _header("erased", size - BLOCK, "")
+
+
+def _header(name: str, size: int, checksum: str) -> bytes:
+    member = tarfile.TarInfo(name)
+    member.size, member.linkname = size, checksum
+    return member.tobuf(tarfile.GNU_FORMAT)
+
+
+def _member(header: bytes) -> tarfile.TarInfo | None:
+    try:
+        return tarfile.TarInfo.frombuf(header, "ascii", "replace")
+    except tarfile.HeaderError:
+        return None
+
+
+def _checksum(data: bytes) -> str:
+    return f"crc32-{zlib.crc32(data):08x}"
+
+
+def _is_intact(header: bytes, data: bytes) -> bool:
+    if (member := _member(header)) is None or member.size != len(data):
+        return False
+    if member.linkname:
+        return member.linkname == _checksum(data)
+    # Lake format 1 stored no checksums. An original is named by its hash, and no crop holds a block of zeros.
+    return image_id(data) == member.name if _ORIGINAL.fullmatch(member.name) else bytes(BLOCK) not in data

@@ -1,102 +1,90 @@
-"""Marks a run as alive while it writes, and removes what dead runs and lost races left behind."""
+"""A run is one process that writes to a lake. It works in steps, and removes what dead runs left behind.
 
-import fcntl
-import time
+A step writes packs and commits the rows that point into them. Steps of different runs overlap freely. Whatever
+replaces committed files waits until no step is under way, so it never meets bytes that are about to be committed.
+"""
+
 import uuid
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
-from pathlib import Path
 
-from emotionet_jobs.lake import duckdb_views
+from emotionet_jobs.lake import locks, migration, numbering, packs, pointers
 from emotionet_jobs.lake.commits import MODEL_FILES, STAGING, Lake
 from emotionet_jobs.lake.packs import CROPS, ORIGINALS
-from emotionet_jobs.lake.storage import Disk
 from emotionet_schemas.errors import UserError
 from emotionet_schemas.tables import TABLES
 
-# A run on a disk holds a lock, which the system releases when it dies. Elsewhere only silence shows death.
-SILENCE_SECONDS = 7 * 24 * 3600
-_POINTED_TO = """
-    SELECT pack FROM downloads WHERE starts_with(pack, 'originals/{run}/')
-    UNION SELECT pack FROM images WHERE starts_with(pack, 'crops/{run}/')
-    UNION SELECT pack FROM (SELECT unnest(faces).pack AS pack FROM images) WHERE starts_with(pack, 'crops/{run}/')
-"""
+
+@contextmanager
+def present(lake: Lake) -> Iterator[Lake]:
+    """Yield the lake with a run name of its own, under which files can be staged and locks held."""
+    lake = replace(lake, run=uuid.uuid4().hex[:16])
+    with ExitStack() as presence:
+        try:
+            for folder in (*TABLES, MODEL_FILES, locks.LOCKS):
+                lake.storage.make_folder(folder)
+            presence.enter_context(lake.storage.presence(locks.mark(lake.run)))
+            for folder in (STAGING, ORIGINALS, CROPS):
+                lake.storage.make_folder(f"{folder}/{lake.run}")
+        except OSError as error:
+            raise UserError(f"cannot write to the lake at {lake.location}: {error.strerror or error}") from None
+        yield lake
+        _delete_folders(lake, lake.run)
+    lake.storage.delete(locks.mark(lake.run))
 
 
 @contextmanager
 def writing(lake: Lake) -> Iterator[Lake]:
-    """Yield the lake with a run name of its own, which every writer needs."""
-    lake = replace(lake, run=uuid.uuid4().hex[:16])
-    with ExitStack() as locks:
-        try:
-            _enter(lake, locks)
-        except OSError as error:
-            raise UserError(f"cannot write to the lake at {lake.location}: {error.strerror or error}") from None
-        for run in _dead_runs(lake):
-            _tidy(lake, run)
+    """Yield a lake that is whole, in today's format and rid of what dead runs left, with a run name of its own."""
+    numbering.verify(lake)
+    with present(lake) as lake:
+        if not lake.is_migrated():
+            with alone(lake):
+                migration.migrate(lake)
+        with step(lake):
+            tidy_dead(lake)
         yield lake
-        _tidy(lake, lake.run)
+        with step(lake):
+            _delete_loose_packs(lake, lake.run)
+            numbering.record(lake)
 
 
-def _enter(lake: Lake, locks: ExitStack) -> None:
-    for folder in (*TABLES, MODEL_FILES, STAGING):
-        lake.storage.make_folder(folder)
-    # Taken under a shared lock, so that no sweep sees this run's mark before it is locked.
-    with locked(lake, STAGING, fcntl.LOCK_SH):
-        with lake.storage.write(_mark(lake.run)):
-            pass
-        locks.enter_context(locked(lake, _mark(lake.run), fcntl.LOCK_EX))
-    for folder in (STAGING, ORIGINALS, CROPS):
-        lake.storage.make_folder(f"{folder}/{lake.run}")
+def step(lake: Lake) -> AbstractContextManager[None]:
+    """Enclose the writing of packs and the commit of rows. Steps do not nest."""
+    return locks.held(lake, "work", "another command that is rewriting this lake", shared=True)
 
 
-def _mark(run: str) -> str:
-    return f"{STAGING}/{run}.run"
+def alone(lake: Lake) -> AbstractContextManager[None]:
+    """Enclose the replacing of committed files."""
+    return locks.held(lake, "work", "the other runs on this lake to finish their batches")
 
 
-@contextmanager
-def locked(lake: Lake, name: str, mode: int) -> Iterator[None]:
-    """Hold a lock on a file or folder of the lake. Only disks have locks."""
-    if not isinstance(lake.storage, Disk):
-        yield
-        return
-    path = Path(lake.storage.path(name))
-    with (path / "lock" if path.is_dir() else path).open("a+b") as file:
-        fcntl.flock(file, mode)
-        yield
+def names(lake: Lake) -> list[str]:
+    """Return the runs that are at work, or have died and are not tidied away yet."""
+    marks = (
+        entry.base_name.removesuffix(".run") for entry in lake.storage.entries(STAGING) if entry.extension == "run"
+    )
+    return [run for run in marks if run.isalnum()]
 
 
-def _dead_runs(lake: Lake) -> list[str]:
-    with locked(lake, STAGING, fcntl.LOCK_EX):
-        runs = [e.base_name.removesuffix(".run") for e in lake.storage.entries(STAGING) if e.extension == "run"]
-        return [run for run in runs if run != lake.run and run.isalnum() and _is_dead(lake, run)]
+def tidy_dead(lake: Lake) -> None:
+    """Delete the staging of dead runs, and those of their packs that no row points to."""
+    for run in names(lake):
+        if not locks.is_alive(lake, run):
+            _delete_loose_packs(lake, run)
+            _delete_folders(lake, run)
+            locks.release_all(lake, run)
+            lake.storage.delete(locks.mark(run))
 
 
-def _is_dead(lake: Lake, run: str) -> bool:
-    if isinstance(lake.storage, Disk):
-        with suppress(BlockingIOError), locked(lake, _mark(run), fcntl.LOCK_EX | fcntl.LOCK_NB):
-            return True
-        return False
-    written = [entry for entry in lake.storage.entries(STAGING) if entry.base_name == f"{run}.run"]
-    written += lake.storage.entries(f"{ORIGINALS}/{run}") + lake.storage.entries(f"{CROPS}/{run}")
-    return all(time.time() - entry.mtime.timestamp() > SILENCE_SECONDS for entry in written)
+def _delete_loose_packs(lake: Lake, run: str) -> None:
+    for pack in pointers.loose(lake, packs.sizes(lake, [f"{ORIGINALS}/{run}", f"{CROPS}/{run}"])):
+        lake.storage.delete(pack)
 
 
-def _tidy(lake: Lake, run: str) -> None:
-    """Delete a finished run's staging and those of its packs that no row points to."""
-    folders = [f"{kind}/{run}" for kind in (ORIGINALS, CROPS)]
-    packs = {f"{folder}/{entry.base_name}" for folder in folders for entry in lake.storage.entries(folder)}
-    if packs:
-        packs -= set(
-            duckdb_views.select(lake, _POINTED_TO.format(run=run), ["downloads", "images"])["pack"].to_pylist()
-        )
-    for pack in packs:
-        with suppress(FileNotFoundError):
-            lake.storage.delete(pack)
-    for folder in folders:
+def _delete_folders(lake: Lake, run: str) -> None:
+    for folder in (f"{ORIGINALS}/{run}", f"{CROPS}/{run}"):
         if not lake.storage.entries(folder):
             lake.storage.delete_folder(folder)
     lake.storage.delete_folder(f"{STAGING}/{run}")
-    with suppress(FileNotFoundError):
-        lake.storage.delete(_mark(run))

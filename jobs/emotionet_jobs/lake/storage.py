@@ -1,9 +1,14 @@
 """Where a lake's files live: a disk, S3 or HDFS. Each can create a whole file only if it is absent."""
 
+import fcntl
+import glob
 import os
 import shutil
+import threading
+import time
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -14,22 +19,31 @@ from pyarrow import fs
 
 from emotionet_schemas.errors import UserError
 
+# Without locks, a process shows that it lives by writing a file again and again. Others take it for dead after
+# `LEASE_SECONDS` of silence, and it stops committing well before that.
+BEAT_SECONDS, SILENT_SECONDS, LEASE_SECONDS = 15.0, 120.0, 180.0
 
-class Storage:
-    """A folder on a Hadoop file system. Paths given to its methods are relative to it."""
 
-    can_replace = False  # libhdfs has no rename that overwrites
+class Storage(ABC):
+    """A folder. Paths given to its methods are relative to it."""
+
+    is_local = False  # whether DuckDB can open its files without help
 
     def __init__(self, uri: str, filesystem: fs.FileSystem, root: str) -> None:
         self.uri, self.filesystem, self.root = uri, filesystem, root
+        self._beats: dict[str, float] = {}
 
     def path(self, name: str) -> str:
         """Return the path that `filesystem` takes."""
         return f"{self.root}/{name}"
 
-    def entries(self, folder: str) -> list[fs.FileInfo]:
-        selector = fs.FileSelector(self.path(folder).rstrip("/"), allow_not_found=True)
-        return sorted(self.filesystem.get_file_info(selector), key=lambda entry: entry.base_name)
+    @abstractmethod
+    def duckdb_path(self, name: str) -> str:
+        """Return the path that a plain DuckDB takes."""
+
+    def entries(self, folder: str, recursive: bool = False) -> list[fs.FileInfo]:
+        selector = fs.FileSelector(self.path(folder).rstrip("/"), allow_not_found=True, recursive=recursive)
+        return sorted(self.filesystem.get_file_info(selector), key=lambda entry: entry.path)
 
     def exists(self, name: str) -> bool:
         return bool(self.filesystem.get_file_info(self.path(name)).type != fs.FileType.NotFound)
@@ -47,37 +61,75 @@ class Storage:
         with self.filesystem.open_output_stream(self.path(name), compression=None) as file:
             yield file
 
+    def touch(self, name: str) -> None:
+        """Write an empty file, which need not outlast a power cut."""
+        self.filesystem.open_output_stream(self.path(name), compression=None).close()
+
     def make_folder(self, name: str) -> None:
         self.filesystem.create_dir(self.path(name))
 
     def delete(self, name: str) -> None:
-        self.filesystem.delete_file(self.path(name))
+        """Delete a file, unless another run has."""
+        with suppress(FileNotFoundError):
+            self.filesystem.delete_file(self.path(name))
 
     def delete_folder(self, name: str) -> None:
-        if self.exists(name):
+        with suppress(FileNotFoundError):
             self.filesystem.delete_dir(self.path(name))
 
+    @abstractmethod
     def create(self, staged: str, name: str) -> bool:
         """Move a staged file into place, unless the name is taken. Return whether it was free."""
-        try:
-            # HDFS refuses to rename a file onto a file.
-            self.filesystem.move(self.path(staged), self.path(name))
-        except OSError:
-            if not self.exists(name):
-                raise
-            self.delete(staged)
-            return False
-        return True
 
     def replace(self, staged: str, name: str) -> None:
-        """Move a staged file over another, so that a reader sees one or the other. Needs `can_replace`."""
+        """Move a staged file over another, so that a reader sees one or the other."""
+        self._confirm_presence()
         self.filesystem.move(self.path(staged), self.path(name))
+
+    @contextmanager
+    def presence(self, mark: str) -> Iterator[None]:
+        """Make a file that `is_present` for as long as this block runs and this process lives."""
+        ended = threading.Event()
+
+        def beat() -> None:
+            while not ended.wait(BEAT_SECONDS) and (now := time.time()) - self._beats[mark] < SILENT_SECONDS:
+                with suppress(OSError):  # the next beat may get through
+                    self.touch(mark)
+                    self._beats[mark] = now
+
+        heart, now = threading.Thread(target=beat, daemon=True), time.time()
+        self.touch(mark)
+        self._beats[mark] = now
+        heart.start()
+        try:
+            yield
+        finally:
+            ended.set()
+            heart.join()
+            del self._beats[mark]
+
+    def is_present(self, mark: str, own_mark: str) -> bool:
+        """Tell whether the maker of a mark lives. The caller's own mark tells the time on the store's clock."""
+        theirs, ours = self.filesystem.get_file_info([self.path(mark), self.path(own_mark)])
+        if ours.mtime is None:
+            raise UserError(self._lapsed())
+        return theirs.mtime is not None and bool((ours.mtime - theirs.mtime).total_seconds() < LEASE_SECONDS)
+
+    def _confirm_presence(self) -> None:
+        if any(time.time() - beat >= SILENT_SECONDS for beat in list(self._beats.values())):
+            raise UserError(self._lapsed())
+
+    def _lapsed(self) -> str:
+        return f"this run lost touch with {self.uri} for too long. What was committed is safe: run the command again"
 
 
 class Disk(Storage):
     """A local or network-mounted folder."""
 
-    can_replace = True
+    is_local = True
+
+    def duckdb_path(self, name: str) -> str:
+        return glob.escape(self.path(name))
 
     @contextmanager
     def write(self, name: str) -> Iterator[BinaryIO]:
@@ -106,6 +158,25 @@ class Disk(Storage):
         # Another run may be tidying the same folder.
         shutil.rmtree(self.path(name), ignore_errors=True)
 
+    @contextmanager
+    def presence(self, mark: str) -> Iterator[None]:
+        # The system releases the lock when the process dies. The mark gets its name once it is locked.
+        unnamed = Path(f"{self.path(mark)}.new")
+        with unnamed.open("wb") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            unnamed.rename(self.path(mark))
+            yield
+
+    def is_present(self, mark: str, own_mark: str) -> bool:
+        try:
+            with Path(self.path(mark)).open("rb") as file:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except FileNotFoundError:
+            return False
+        except BlockingIOError:
+            return True
+        return False
+
     def _sync_folder(self, name: str) -> None:
         folder = os.open(Path(self.path(name)).parent, os.O_RDONLY)
         try:
@@ -117,7 +188,8 @@ class Disk(Storage):
 class S3(Storage):
     """A prefix in a bucket. Credentials and the endpoint come from the usual AWS settings."""
 
-    can_replace = True
+    def duckdb_path(self, name: str) -> str:
+        return f"s3://{self.path(name)}"
 
     def make_folder(self, name: str) -> None:
         """S3 has no folders."""
@@ -129,6 +201,7 @@ class S3(Storage):
         body = self.read(staged)
         self.delete(staged)
         while True:
+            self._confirm_presence()
             try:
                 client.put_object(Bucket=bucket, Key=key, Body=body, IfNoneMatch="*")
             except client.exceptions.ClientError as error:
@@ -140,6 +213,47 @@ class S3(Storage):
                     raise OSError(f"cannot write {self.uri}/{name}: {error}") from error
             else:
                 return True
+
+
+class Hdfs(Storage):
+    """A folder on a Hadoop file system.
+
+    Renames go through Hadoop's `FileContext` in Spark's JVM. pyarrow's `move` deletes a target that is in its way,
+    which would lose a commit.
+    """
+
+    def duckdb_path(self, name: str) -> str:
+        raise UserError("DuckDB cannot read HDFS by itself: use `emotionet_jobs.api.connect` in Python")
+
+    def create(self, staged: str, name: str) -> bool:
+        try:
+            self._rename(staged, name, "NONE")
+        except FileExistsError:
+            self.delete(staged)
+            return False
+        return True
+
+    def replace(self, staged: str, name: str) -> None:
+        self._rename(staged, name, "OVERWRITE")
+
+    def _rename(self, staged: str, name: str, option: str) -> None:
+        from py4j.protocol import Py4JJavaError
+        from pyspark import SparkContext
+
+        self._confirm_presence()
+        SparkContext._ensure_initialized()
+        gateway: Any = SparkContext._gateway
+        hadoop, spark = gateway.jvm.org.apache.hadoop.fs, gateway.jvm.org.apache.spark
+        settings = spark.deploy.SparkHadoopUtil.get().newConfiguration(spark.SparkConf())
+        source, target = hadoop.Path(f"{self.uri}/{staged}"), hadoop.Path(f"{self.uri}/{name}")
+        options = gateway.new_array(hadoop.Options.Rename, 1)
+        options[0] = hadoop.Options.Rename.valueOf(option)
+        try:
+            hadoop.FileContext.getFileContext(target.toUri(), settings).rename(source, target, options)
+        except Py4JJavaError as error:
+            taken = error.java_exception.getClass().getSimpleName() == "FileAlreadyExistsException"
+            kind = FileExistsError if taken else OSError
+            raise kind(f"cannot write {self.uri}/{name}: {error.java_exception.getMessage()}") from None
 
 
 @cache
@@ -165,5 +279,5 @@ def storage_at(location: str) -> Storage:
         bucket = fs.S3FileSystem(endpoint_override=endpoint) if endpoint else fs.FileSystem.from_uri(f"s3://{root}")[0]
         return S3(f"s3a://{root}", bucket, root)
     if parts.scheme == "hdfs":
-        return Storage(location.rstrip("/"), *fs.FileSystem.from_uri(location.rstrip("/")))
+        return Hdfs(location.rstrip("/"), *fs.FileSystem.from_uri(location.rstrip("/")))
     raise UserError(f"a lake is a folder or an s3:// or hdfs:// address, not {parts.scheme}://")

@@ -3,20 +3,19 @@
 An image is a duplicate only of an earlier image that is kept, and is compared with that very one.
 """
 
-import math
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql.pandas.types import from_arrow_schema
+from pyspark.sql import SparkSession
 
 from emotionet_jobs.cluster import tasks
 from emotionet_jobs.cluster.tasks import Row
 from emotionet_jobs.lake import duckdb_views
-from emotionet_jobs.lake.commits import Lake
+from emotionet_jobs.lake.commits import Damaged, Lake
 from emotionet_jobs.lake.packs import PackReader
 from emotionet_schemas.tables import DUPLICATES, IMAGES, POINTER
 from emotionet_udf.copies.candidates import Fingerprints, propose, relevant
@@ -37,18 +36,17 @@ _KEPT = """
     FROM (
         SELECT c.image_id AS candidate, coalesce(d.duplicate_of, c.image_id) AS image_id
         FROM candidates c LEFT JOIN duplicates d USING (image_id)
-    ) k JOIN images i USING (image_id)
+    ) k JOIN images i USING (image_id) WHERE i.pack IS NOT NULL
 """
 
 Candidates = dict[str, list[str]]
 
 
-class _Erased(Exception):
-    """`forget` has overwritten an image's bytes since its row was read."""
+def find_duplicates(spark: SparkSession, lake: Lake, number: int, damaged: set[str]) -> pa.Table:
+    """Return the near-duplicates among the `images` of one batch. All earlier batches must be deduplicated.
 
-
-def dedup_batch(spark: SparkSession, lake: Lake, number: int) -> None:
-    """Publish the near-duplicates among the `images` of one batch. All earlier batches must be deduplicated."""
+    An image whose thumbnail or crops are damaged cannot be compared, and is added to `damaged`.
+    """
     batch = lake.read(lake.file("images", number), [*_STORED.names, "fingerprint"])
     candidates = search(spark, lake, number, batch)
     involved = pa.array({*candidates, *(other for others in candidates.values() for other in others)}, pa.string())
@@ -62,12 +60,13 @@ def dedup_batch(spark: SparkSession, lake: Lake, number: int) -> None:
     while waiting:
         groups = [group[:_LONGEST_GROUP] for group in _groups(waiting)]
         verify = partial(_verify, lake, groups, waiting, kept, stored)
-        verified = tasks.map_rows(_numbers(spark, len(groups), _GROUPS_A_TASK), verify, DUPLICATES)
-        found.append(tasks.collect(verified, "Comparing copies", len(waiting)).cast(DUPLICATES))
+        rows = tasks.over_range(spark, len(groups), verify, DUPLICATES, "Comparing copies", _GROUPS_A_TASK)
+        damaged.update(rows.filter(rows["duplicate_of"].is_null())["image_id"].to_pylist())
+        found.append(rows.filter(rows["duplicate_of"].is_valid()))
         kept |= zip(found[-1]["image_id"].to_pylist(), found[-1]["duplicate_of"].to_pylist(), strict=True)
         done = {image for group in groups for image in group}
         waiting = {image: others for image, others in waiting.items() if image not in done}
-    lake.publish("duplicates", number, pa.concat_tables(found).sort_by("image_id"))
+    return pa.concat_tables(found).sort_by("image_id")
 
 
 def search(spark: SparkSession, lake: Lake, number: int, batch: pa.Table) -> Candidates:
@@ -84,20 +83,11 @@ def search(spark: SparkSession, lake: Lake, number: int, batch: pa.Table) -> Can
 def _scan(spark: SparkSession, lake: Lake, files: int, batch: Fingerprints) -> pa.Table:
     """Return the images of the first files that matter to a batch, in order. Each task reads a run of files."""
 
-    def scan(numbers: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        for rows in _runs(lake, (number for some in numbers for number in some["id"].to_pylist())):
+    def scan(numbers: Iterator[int]) -> Iterator[pa.RecordBatch]:
+        for rows in _runs(lake, numbers):
             yield from rows.take(relevant(Fingerprints.of(rows["fingerprint"]), batch)).to_batches()
 
-    numbers = _numbers(spark, files, _FILES_A_TASK)
-    # Spark returns partitions in their order.
-    met = tasks.collect(numbers.mapInArrow(scan, from_arrow_schema(_PRINTS)), "Searching for copies", files)
-    return met.cast(_PRINTS)
-
-
-def _numbers(spark: SparkSession, count: int, per_task: int) -> DataFrame:
-    """Return 0 to `count` as the column `id`, in runs that fill whole rounds of the cores. This needs no shuffle."""
-    cores = spark.sparkContext.defaultParallelism
-    return spark.range(count, numPartitions=min(count, cores * math.ceil(count / per_task / cores)))
+    return tasks.over_range(spark, files, scan, _PRINTS, "Searching for copies", _FILES_A_TASK)
 
 
 def _runs(lake: Lake, numbers: Iterator[int]) -> Iterator[pa.Table]:
@@ -142,30 +132,31 @@ def _verify(
     candidates: Candidates,
     kept: dict[str, str],
     stored: dict[str, Row],
-    numbers: Iterator[Row],
-) -> Iterator[Row]:
-    """Yield the duplicates. A candidate that is itself a duplicate gives way to the image that is `kept` for it."""
-    kept = dict(kept)
+    numbers: Iterator[int],
+) -> Iterator[pa.RecordBatch]:
+    """Yield the duplicates, and each damaged image as a duplicate of nothing.
+
+    A candidate that is itself a duplicate gives way to the image that is `kept` for it.
+    """
+    kept, rows = dict(kept), []
     with PackReader(lake) as packs:
-        for image in (image for number in numbers for image in groups[number["id"]]):
+
+        def read(image: str, pointer: Row) -> bytes:
+            try:
+                return packs.read(pointer)
+            except Damaged:
+                rows.append({"image_id": image})
+                raise
+
+        def evidence(image: str) -> Evidence:
+            thumbnail, faces = Thumbnail.from_bytes(read(image, stored[image])), stored[image]["faces"]
+            return Evidence(thumbnail, lambda face: Crop.from_bytes(read(image, faces[face])))
+
+        for image in (image for number in numbers for image in groups[number]):
             for other in dict.fromkeys(kept.get(candidate, candidate) for candidate in candidates[image]):
-                if other in stored and (detail := _verdict(packs, stored[other], stored[image])):
-                    kept[image] = other
-                    yield {"image_id": image, "duplicate_of": other, "detail": detail}
-                    break
-
-
-def _verdict(packs: PackReader, kept: Row, copy: Row) -> str | None:
-    def read(pointer: Row) -> bytes:
-        data = packs.read(pointer)
-        if not any(data):
-            raise _Erased
-        return data
-
-    def evidence(row: Row) -> Evidence:
-        return Evidence(Thumbnail.from_bytes(read(row)), lambda face: Crop.from_bytes(read(row["faces"][face])))
-
-    try:
-        return compare(evidence(kept), evidence(copy))
-    except _Erased:
-        return None
+                with suppress(Damaged):
+                    if other in stored and (detail := compare(evidence(other), evidence(image))):
+                        kept[image] = other
+                        rows.append({"image_id": image, "duplicate_of": other, "detail": detail})
+                        break
+    yield pa.RecordBatch.from_pylist(rows, DUPLICATES)

@@ -4,13 +4,16 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 import cv2
+import pyarrow as pa
 from pyspark.sql import SparkSession
 
 from emotionet_jobs.cluster import tasks
 from emotionet_jobs.cluster.tasks import Row
 from emotionet_jobs.lake import duckdb_views
-from emotionet_jobs.lake.commits import Lake
+from emotionet_jobs.lake.batches import NO_ORIGINAL
+from emotionet_jobs.lake.commits import Damaged, Lake
 from emotionet_jobs.lake.packs import CROPS, PackReader, PackWriter
+from emotionet_schemas.statuses import Status
 from emotionet_schemas.tables import FACE, IMAGES, numbered
 from emotionet_udf import photos
 from emotionet_udf.faces import detection
@@ -18,12 +21,13 @@ from emotionet_udf.faces.face import Face
 from emotionet_udf.spark.isolation import examine_guarded
 
 _IMAGES_A_TASK = 300
+_GENERATION = 2  # raised when the detectors find other faces, so that `--redetect` knows what is outdated
 _MEASURES = [name for name in FACE.names if name in Face.__dataclass_fields__]
 
 # Exact copies stop here, before any decoding.
-_NEW_CONTENT = """
+_NEW_CONTENT = f"""
     SELECT image_id, url, crawl_id, pack, pack_offset, pack_length FROM batch
-    WHERE status = 'fetched'
+    WHERE status = '{Status.FETCHED}'
         AND image_id NOT IN (SELECT image_id FROM images WHERE image_id IN (SELECT image_id FROM batch))
     QUALIFY row_number() OVER (PARTITION BY image_id ORDER BY position) = 1
     ORDER BY position
@@ -33,12 +37,23 @@ _NEW_CONTENT = """
 examine = partial(photos.examine, fingerprinted=True)
 
 
-def filter_batch(spark: SparkSession, lake: Lake, number: int, look: Callable[[bytes], photos.ImageFaces]) -> None:
-    """Publish the `images` of one batch of `downloads`. All earlier batches must be filtered."""
-    batch = numbered(lake.read(lake.file("downloads", number)))
-    new = duckdb_views.select(lake, _NEW_CONTENT, ["images"], batch=batch)
-    rows = tasks.apply(spark, new, partial(_filter, lake, look), IMAGES, "Finding faces", _IMAGES_A_TASK)
-    lake.publish("images", number, rows)
+def stamp(detector: str) -> str:
+    """Return what the column `detector` holds for an image that is filtered today."""
+    return f"{detector}/{_GENERATION}"
+
+
+def new_content(lake: Lake, number: int) -> pa.Table:
+    """Return the originals that first came in one batch of `downloads`. All earlier batches must be filtered."""
+    with duckdb_views.connect(lake, []) as connection:
+        duckdb_views.register(connection, lake, "images", lake.files("images")[:number])
+        connection.register("batch", numbered(lake.read(lake.file("downloads", number))))
+        return connection.sql(_NEW_CONTENT).to_arrow_table()
+
+
+def find_faces(spark: SparkSession, lake: Lake, originals: pa.Table, detector: str) -> pa.Table:
+    """Store the crops of these originals, and return their rows of `images`."""
+    work = partial(_filter, lake, partial(examine, detector=detector), stamp(detector))
+    return tasks.apply(spark, originals, work, IMAGES, "Finding faces", _IMAGES_A_TASK)
 
 
 def prepare_worker() -> None:
@@ -47,17 +62,25 @@ def prepare_worker() -> None:
     detection.load_networks()
 
 
-def _filter(lake: Lake, look: Callable[[bytes], photos.ImageFaces], images: Iterator[Row]) -> Iterator[Row]:
+def _filter(
+    lake: Lake, look: Callable[[bytes], photos.ImageFaces], detector: str, images: Iterator[Row]
+) -> Iterator[Row]:
     prepare_worker()
     with PackReader(lake) as originals, PackWriter(lake, CROPS) as crops:
         for image in images:
-            found = examine_guarded(look, originals.read(image))
+            try:
+                found = examine_guarded(look, originals.read(image))
+            except Damaged:
+                found = photos.ImageFaces({}, Status.FAILED, NO_ORIGINAL)
             image_id = image["image_id"]
             faces = [
                 {"face_id": f"{image_id}-{index}", **crops.add(f"{image_id}-{index}", face.crop.to_bytes())}
                 | {name: getattr(face, name) for name in _MEASURES}
                 for index, face in found.faces.items()
             ]
-            row = {name: image[name] for name in ("image_id", "url", "crawl_id")} | {"faces": faces}
+            row = {name: image[name] for name in ("image_id", "url", "crawl_id")} | {
+                "faces": faces,
+                "detector": detector,
+            }
             row |= {name: getattr(found, name) for name in ("status", "detail", "width", "height", "fingerprint")}
             yield {**row, **crops.add(f"{image_id}.thumbnail", found.thumbnail)} if faces else row

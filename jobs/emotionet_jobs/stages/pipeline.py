@@ -1,56 +1,92 @@
 """The stages in order. Each takes the batches upstream that it has no file for, so a rerun is a resume."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial
 
-from pyspark.sql import SparkSession
-
-from emotionet_jobs.cluster import session
-from emotionet_jobs.lake import forgetting, runs
+from emotionet_jobs.lake import batches, chores, models, runs
 from emotionet_jobs.lake.commits import Lake
-from emotionet_jobs.stages.annotate import Annotator
-from emotionet_jobs.stages.dedup import dedup_batch
-from emotionet_jobs.stages.filter import examine, filter_batch
+from emotionet_jobs.lake.upkeep import forgetting, tombstones
+from emotionet_jobs.stages import rebuild
+from emotionet_jobs.stages.job import Job
 
 IMAGES_A_CORE = 2500  # a batch, which is what a crash can cost, then takes well under a minute
 MOST_IMAGES_A_BATCH = 100_000  # the driver holds a thin row for each
 
 
-@dataclass(frozen=True)
-class Pipeline:
-    spark: SparkSession
-    lake: Lake
+class Pipeline(Job):
+    """Takes a lake through the stages, a step for each batch, beside any other runs."""
 
     @property
     def batch_size(self) -> int:
         return min(MOST_IMAGES_A_BATCH, IMAGES_A_CORE * self.spark.sparkContext.defaultParallelism)
 
     def filter(self, detector: str) -> None:
-        for number in self._awaiting("images", "downloads"):
-            filter_batch(self.spark, self.lake, number, partial(examine, detector=detector))
+        self._in_steps(partial(self.filter_next, detector))
 
     def dedup(self) -> None:
-        for number in self._awaiting("duplicates", "images"):
-            dedup_batch(self.spark, self.lake, number)
+        self._in_steps(self.dedup_next)
 
-    def catch_up(self, detector: str, annotator: Annotator) -> None:
+    def annotate(self) -> None:
+        """Annotate with the chosen model, whichever that is at each batch, and then let the views show it."""
+        self._in_steps(self._annotate_next)
+
+    def catch_up(self, detector: str) -> None:
         """Take all that is downloaded through the other stages."""
         self.filter(detector)
         self.dedup()
-        annotator.catch_up()
+        self.annotate()
 
-    def _awaiting(self, table: str, upstream: str) -> Iterator[int]:
-        # Asked anew each time, as another run may have gone ahead.
-        while (number := len(self.lake.numbers(table))) < len(self.lake.numbers(upstream)):
-            yield number
+    def finish_chores(self) -> None:
+        """Finish any `forget` or rebuilding that has begun, in this run or another."""
+        if chores.pending(self.lake):
+            with runs.alone(self.lake):
+                rebuild.finish(self)
+                if chores.SWEEP in chores.pending(self.lake):
+                    self._sweep()
+
+    def _sweep(self) -> None:
+        lake = self.lake
+        tombstones.extend(lake)
+        # A near copy is known only by comparing it with the image, so that must be done before the image is erased.
+        behind = len(lake.numbers("duplicates")) < len(lake.numbers("downloads"))
+        if behind and forgetting.may_have_copies(lake):
+            while self.filter_next(models.detector(lake)) | self.dedup_next():
+                pass
+            tombstones.extend(lake)
+        forgetting.sweep(lake)
+        chores.finish(lake, chores.SWEEP)
+
+    def _in_steps(self, advance: Callable[[], bool]) -> None:
+        while True:
+            self.finish_chores()
+            with runs.step(self.lake):
+                if not chores.pending(self.lake) and not advance():
+                    return
+
+    def _annotate_next(self) -> bool:
+        lake = self.lake
+        if (model_id := models.chosen(lake)) is None:
+            models.choose(lake)
+            return True
+        number = self.awaiting("annotations", "duplicates", model_id)
+        if number is None and models.shown(lake) == model_id:
+            return False
+        annotator = self.annotator(model_id)
+        rows = None if number is None else annotator.annotate(batches.kept_faces(lake, number), self.damaged)
+        with models.while_chosen(lake, model_id) as chosen:
+            if chosen and number is not None:
+                lake.publish("annotations", number, rows, model_id)
+            elif chosen:
+                models.show(lake, model_id, list(annotator.model.aus))
+        return True
 
 
 @contextmanager
-def opened(lake: Lake, master: str | None) -> Iterator[Pipeline]:
+def opened(lake: Lake, master: str | None = None) -> Iterator[Pipeline]:
     """Yield a pipeline that may write to the lake."""
     with runs.writing(lake) as lake:
-        forgetting.forget(lake)  # one may have been interrupted
-        yield Pipeline(session.start(master), lake)
-        forgetting.forget(lake)  # one may have come while this run held rows that it covers
+        pipeline = Pipeline(lake, master)
+        pipeline.finish_chores()
+        yield pipeline
+        pipeline.finish_chores()

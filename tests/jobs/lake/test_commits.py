@@ -1,14 +1,19 @@
 import json
 import tarfile
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pandas as pd
 import pyarrow as pa
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from pyarrow import fs
 
-from emotionet_jobs.lake import appends, duckdb_views, packs, runs
+from emotionet_jobs.lake import appends, duckdb_views, locks, packs, runs
 from emotionet_jobs.lake.commits import MARKER, Lake
 from emotionet_jobs.lake.packs import ORIGINALS, PackReader, PackWriter
+from emotionet_jobs.lake.storage import Hdfs
 from emotionet_schemas.errors import UserError
 from emotionet_schemas.tables import DOWNLOADS, FORMAT_VERSION
 
@@ -86,3 +91,45 @@ def test_a_folder_of_other_things_never_becomes_a_lake(tmp_path):
     with pytest.raises(UserError, match="not a lake"):
         Lake.open(tmp_path, create=True)
     assert [path.name for path in tmp_path.iterdir()] == ["thesis.tex"]
+
+
+@given(st.lists(st.tuples(st.binary(min_size=1, max_size=1500), st.integers(0, 2)), min_size=1, max_size=6))
+@settings(max_examples=30, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
+def test_erasing_leaves_a_tar_file_of_just_the_kept_members_in_their_places(empty, members):
+    with PackWriter(empty, ORIGINALS) as writer:
+        rows = [(writer.add(f"m{at}", data), f"m{at}", data, life) for at, (data, life) in enumerate(members)]
+    pack = rows[0][0]["pack"]
+    for age in (1, 2):
+        kept = [row for row in rows if row[3] >= age]
+        packs.keep_only(empty, pack, [(row[0]["pack_offset"], row[0]["pack_length"]) for row in kept])
+        with PackReader(empty) as reader, tarfile.open(empty.storage.path(pack)) as archive:
+            assert [reader.read(row[0]) for row in kept] == [row[2] for row in kept]
+            found = [(member.name, archive.extractfile(member).read()) for member in archive]
+        assert [member for member in found if member[0] != "erased"] == [row[1:3] for row in kept]
+        assert not any(any(data) for name, data in found if name == "erased")
+
+
+def test_on_hadoop_a_commit_never_takes_the_place_of_another(spark, tmp_path):
+    storage = Hdfs(f"file:{tmp_path}", fs.LocalFileSystem(), str(tmp_path))
+    for name in ("first", "second", "third"):
+        (tmp_path / name).write_text(name)
+    assert [storage.create("first", "commit"), storage.create("second", "commit")] == [True, False]
+    assert storage.read("commit") == b"first"
+    storage.replace("third", "commit")
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("commit", "third")]
+
+
+def test_a_lock_has_one_sole_holder_or_any_number_that_share_it(empty):
+    inside, met = [], []
+
+    def hold(turn):
+        with runs.present(empty) as run, locks.held(run, "x", "", shared=turn % 2 == 0):
+            inside.append(turn % 2)
+            time.sleep(0.01)
+            met.append(list(inside))
+            inside.remove(turn % 2)
+
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(hold, range(24)))
+    assert len(met) == 24
+    assert all(holders == [1] for holders in met if 1 in holders)

@@ -13,6 +13,8 @@ from support.crashes import assert_same, views
 from support.launch import FROZEN
 from support.pictures import photo
 
+pytest_plugins = ["support.study"]
+
 COLLINS, HOPPER = "945df306f127a6012259cb6b4694cd1f", "cced68296e22328e68d9d6a3196abf35"
 
 
@@ -21,8 +23,39 @@ def frozen(tmp_path):
     return Lake.open(shutil.copytree(FROZEN / "lake", tmp_path / "lake"))
 
 
-def test_it_has_the_declared_columns(frozen):
-    assert {table: frozen.read(frozen.files(table)[0]).schema for table in TABLES} == TABLES
+def test_a_migration_changes_no_row_whenever_it_is_killed(study):
+    before = views(Lake.open(FROZEN / "lake"))
+    for write in range(1, 99, 3):
+        shutil.rmtree(study.lake, ignore_errors=True)
+        lake = Lake.open(shutil.copytree(FROZEN / "lake", study.lake))
+        killed = study.begin("dedup", kill_at=write).finish().killed
+        assert_same(views(lake), before)
+        study.do("dedup")
+        assert_same(views(lake), before)
+        assert all(lake.schema(name) == TABLES[table] for table in TABLES for name in lake.files(table))
+        if not killed:
+            break
+    assert write > 9
+
+
+def test_it_is_whole_and_a_check_changes_nothing(study, frozen):
+    study.do("check")
+    assert not frozen.is_migrated()
+
+
+def test_zeros_in_one_of_its_crops_are_noticed(study, frozen):
+    ((pack, offset),) = ask(frozen, "SELECT pack, pack_offset FROM annotations LIMIT 1")
+    with (study.lake / pack).open("r+b") as file:
+        file.seek(offset + 8000)
+        file.write(bytes(2048))
+    assert "is damaged" in study.error("check")
+
+
+def test_a_run_offers_todays_faces_and_changes_none(study, frozen, capsys):
+    before = views(frozen)
+    study.do("run")
+    assert "`emotionet run --redetect` brings it up to date" in capsys.readouterr().err
+    assert_same(views(frozen), before)
 
 
 def test_both_engines_read_its_faces_and_outcomes(spark, frozen):

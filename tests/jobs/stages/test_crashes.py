@@ -9,9 +9,8 @@ import pyarrow as pa
 import pytest
 
 from emotionet_jobs.cluster import tasks
-from emotionet_jobs.lake import runs
 from emotionet_jobs.lake.commits import Lake
-from emotionet_jobs.stages.filter import examine, filter_batch
+from emotionet_jobs.stages import filter
 from emotionet_udf.spark.isolation import Crashed, guarded
 from support.answers import outcomes
 from support.crashes import assert_same, assert_tidy, assert_whole, commits, drill, start, views
@@ -22,16 +21,16 @@ def test_kills_and_a_race_end_with_the_undisturbed_rows(spark, photos, tmp_path)
     assert drill(photos, tmp_path, kills=3, races=1, batch_size=2, seed=1).total() == 3
 
 
-def test_an_image_that_crashes_native_code_is_one_failed_row(spark, emotionet, lake, photos, tmp_path):
+def test_an_image_that_crashes_native_code_is_one_failed_row(emotionet, lake, photos, tmp_path, monkeypatch):
     poison = (photos / "excitement/rocket.jpg").read_bytes()
 
-    def look(data):
-        return ctypes.string_at(0) if data == poison else examine(data, "blazeface")
+    examine = filter.examine
 
-    emotionet("crawl", photos, "--lake", tmp_path)
-    with runs.writing(Lake.open(tmp_path)) as writer:
-        filter_batch(spark, writer, 0, look)
-    said = emotionet("run", "--lake", tmp_path).stderr
+    def look(data, detector):
+        return ctypes.string_at(0) if data == poison else examine(data, detector)
+
+    monkeypatch.setattr(filter, "examine", look)
+    said = emotionet("run", photos, "--lake", tmp_path).stderr
     assert outcomes(tmp_path, photos) == outcomes(lake, photos) | {"excitement/rocket.jpg": "failed"}
     assert "SIGSEGV" in said
     assert_tidy(tmp_path)

@@ -6,6 +6,7 @@ from PIL import Image
 from emotionet_jobs.lake import packs, runs
 from emotionet_jobs.lake.commits import Lake
 from emotionet_jobs.stages import dedup
+from emotionet_jobs.stages.job import Job
 from support import copies, near_misses
 from support.batches import add_batch, duplicates
 from support.verdicts import COLLINS, HOPPER, ROCKET, verdict
@@ -54,7 +55,7 @@ def test_near_misses_make_no_chain(spark, lake):
 
 def test_a_batch_without_faces_gets_an_empty_file_once(spark, lake):
     add_batch(spark, lake, {"broken": b"not a picture"})
-    dedup.dedup_batch(spark, lake, 0)
+    assert Job(lake).dedup_next()
     assert [lake.read(name).num_rows for name in lake.files("duplicates")] == [0]
 
 

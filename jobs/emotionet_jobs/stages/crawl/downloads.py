@@ -19,7 +19,7 @@ from emotionet_crawler.settings import WebSettings
 from emotionet_crawler.sources import shards, wat
 from emotionet_jobs.cluster import tasks
 from emotionet_jobs.cluster.tasks import Row
-from emotionet_jobs.lake import appends, duckdb_views
+from emotionet_jobs.lake import appends, duckdb_views, packs
 from emotionet_jobs.lake.commits import Lake
 from emotionet_jobs.lake.packs import ORIGINALS, PackWriter
 from emotionet_jobs.stages.crawl.sightings import SHARD, WAT
@@ -146,7 +146,7 @@ def _stored(pack: PackWriter, data: bytes) -> Row:
         sniff(data[:SNIFF_BYTES], len(data))  # Content-Type is too often wrong
     except BadImage as error:
         return _failed(Failure(error.status, str(error)))
-    image_id = appends.image_id(data)
+    image_id = packs.image_id(data)
     return {"status": "fetched", "transient": False, "image_id": image_id, **pack.add(image_id, data)}
 
 

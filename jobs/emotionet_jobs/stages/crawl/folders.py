@@ -15,11 +15,12 @@ from pyspark.sql import SparkSession
 from emotionet_crawler.vocabulary import concepts
 from emotionet_jobs.cluster import tasks
 from emotionet_jobs.cluster.tasks import Row
-from emotionet_jobs.lake import appends, duckdb_views
+from emotionet_jobs.lake import appends, duckdb_views, packs, runs
 from emotionet_jobs.lake.commits import MARKER, Lake
 from emotionet_jobs.lake.packs import ORIGINALS, PackWriter
 from emotionet_jobs.terminal import progress
-from emotionet_schemas.tables import CONCEPTS, DOWNLOADS, SIGHTINGS
+from emotionet_schemas.statuses import Status
+from emotionet_schemas.tables import CONCEPTS, DOWNLOADS, SIGHTINGS, conformed
 from emotionet_udf.imaging.decoding import SNIFF_BYTES, BadImage, sniff
 
 SOURCE = "folder"
@@ -42,18 +43,28 @@ def discover(lake: Lake, inputs: Sequence[Path], crawl_id: str) -> None:
     rows = (row | {"crawl_id": crawl_id} for path in inputs for row in _sightings(path))
     while chunk := list(itertools.islice(rows, _SIGHTINGS_A_COMMIT)):
         appends.commit_concepts(lake, pa.Table.from_pylist(concepts.concept_rows(), CONCEPTS))
-        appends.commit_sightings(lake, pa.Table.from_pylist(chunk, SIGHTINGS))
+        with runs.step(lake):
+            appends.commit_sightings(lake, pa.Table.from_pylist(chunk, SIGHTINGS))
 
 
 def read_pending(spark: SparkSession, lake: Lake, batch_size: int) -> Iterator[int]:
     """Read the files that are not settled yet, and yield the size of each batch once it is committed."""
     with duckdb_views.connect(lake, ["sightings", "downloads"]) as connection:
         for batch in connection.sql(_UNREAD).to_arrow_reader(batch_size):
-            files = pa.Table.from_batches([batch])
-            rows = tasks.apply(spark, files, partial(_read, lake), DOWNLOADS, "Reading files", _FILES_A_TASK)
-            # A file that fails as it did last time adds nothing to the record.
-            pairs = zip(rows["detail"].to_pylist(), files["last_detail"].to_pylist(), strict=True)
-            yield appends.commit_downloads(lake, rows.filter([now is None or now != before for now, before in pairs]))
+            with runs.step(lake):
+                files, barred = appends.unforgotten(lake, pa.Table.from_batches([batch]))
+                rows = read(spark, lake, files)
+                # A file that fails as it did last time adds nothing to the record.
+                pairs = zip(rows["detail"].to_pylist(), files["last_detail"].to_pylist(), strict=True)
+                news = rows.filter(pa.array([now is None or now != before for now, before in pairs], pa.bool_()))
+                both = [news.cast(DOWNLOADS), conformed(barred, DOWNLOADS)]
+                committed = appends.commit_downloads(lake, pa.concat_tables(both))
+            yield committed
+
+
+def read(spark: SparkSession, lake: Lake, files: pa.Table) -> pa.Table:
+    """Copy the files at these URLs into packs, and return their rows of `downloads`."""
+    return tasks.apply(spark, files, partial(_read, lake), DOWNLOADS, "Reading files", _FILES_A_TASK)
 
 
 def _read(lake: Lake, files: Iterator[Row]) -> Iterator[Row]:
@@ -68,10 +79,14 @@ def _read(lake: Lake, files: Iterator[Row]) -> Iterator[Row]:
             except BadImage as error:
                 yield row | {"status": error.status, "detail": str(error)}
             except OSError as error:
-                yield row | {"status": "failed", "detail": f"cannot read the file: {error.strerror}", "transient": True}
+                yield row | {
+                    "status": Status.FAILED,
+                    "detail": f"cannot read the file: {error.strerror}",
+                    "transient": True,
+                }
             else:
-                image_id = appends.image_id(data)
-                yield row | {"status": "fetched", "image_id": image_id, **pack.add(image_id, data)}
+                image_id = packs.image_id(data)
+                yield row | {"status": Status.FETCHED, "image_id": image_id, **pack.add(image_id, data)}
 
 
 def _sightings(given: Path) -> Iterator[Row]:

@@ -1,9 +1,7 @@
 """The crawl stage for the web: sources give sightings, and each sighting that is pending is downloaded."""
 
-import fcntl
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,8 +11,8 @@ import pyarrow as pa
 from emotionet_crawler.failures import PRIVATE
 from emotionet_crawler.settings import WebSettings
 from emotionet_crawler.vocabulary import concepts
-from emotionet_jobs.lake import appends, duckdb_views, runs
-from emotionet_jobs.lake.commits import STAGING, Lake
+from emotionet_jobs.lake import appends, duckdb_views, locks
+from emotionet_jobs.lake.commits import Lake
 from emotionet_jobs.stages.crawl import folders, list_files, sightings
 from emotionet_jobs.terminal.progress import say
 from emotionet_schemas.errors import UserError
@@ -75,7 +73,8 @@ class WebCrawl:
         """Discover, then download all that is pending. Yield the size of each batch once it is committed."""
         if not (self._files or self._apis) and next(self._pending(lake, 1), None) is None:
             return
-        with _alone(lake):
+        # Other runs on this lake are kept off the web, or each would spend every host's budget.
+        with locks.held(lake, "web", "another run that is crawling into this lake"):
             try:
                 self._discover(spark, lake, crawl_id)
                 yield from self._fetch(spark, lake, batch_size)
@@ -144,15 +143,3 @@ class WebCrawl:
             connection.execute(f"CREATE TEMP TABLE pending AS {_PENDING}", parameters)  # a table can spill to disk
             for batch in connection.table("pending").to_arrow_reader(batch_size):
                 yield pa.Table.from_batches([batch])
-
-
-@contextmanager
-def _alone(lake: Lake) -> Iterator[None]:
-    """Keep other runs on this lake off the web, or each would spend every host's budget."""
-    with ExitStack() as lock:
-        try:
-            lock.enter_context(runs.locked(lake, f"{STAGING}/web.lock", fcntl.LOCK_EX | fcntl.LOCK_NB))
-        except BlockingIOError:
-            say("Waiting for another run that is crawling into this lake")
-            lock.enter_context(runs.locked(lake, f"{STAGING}/web.lock", fcntl.LOCK_EX))
-        yield

@@ -1,0 +1,72 @@
+"""Locks among the runs of a lake, on any storage. A lock is a file, and is void once the run that made it is dead.
+
+A run writes its file first and then looks for others, so of two that conflict at least one sees the other.
+"""
+
+import random
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from emotionet_jobs.lake.commits import STAGING, Lake
+from emotionet_jobs.terminal.progress import say
+
+LOCKS = f"{STAGING}/locks"
+_PATIENCE_SECONDS = 2.0
+
+
+def mark(run: str) -> str:
+    """Return the file by which a run shows that it lives."""
+    return f"{STAGING}/{run}.run"
+
+
+def is_alive(lake: Lake, run: str) -> bool:
+    return run == lake.run or lake.storage.is_present(mark(run), mark(lake.run))
+
+
+@contextmanager
+def held(lake: Lake, name: str, waiting_for: str, shared: bool = False) -> Iterator[None]:
+    """Hold a lock, which is not re-entrant. A run that wants it alone goes before any that come later to share it."""
+    own = f"{name}.{'shared' if shared else 'sole'}.{lake.run}.{uuid.uuid4().hex[:8]}"
+    pauses = _pauses(waiting_for)
+    try:
+        lake.storage.touch(f"{LOCKS}/{own}")
+        while _others(lake, f"{name}.sole.", own):
+            lake.storage.delete(f"{LOCKS}/{own}")
+            next(pauses)
+            while _others(lake, f"{name}.sole.", own):
+                next(pauses)
+            lake.storage.touch(f"{LOCKS}/{own}")
+        while not shared and _others(lake, f"{name}.shared.", own):
+            next(pauses)
+        yield
+    finally:
+        lake.storage.delete(f"{LOCKS}/{own}")
+
+
+def release_all(lake: Lake, run: str) -> None:
+    """Delete the locks of a dead run."""
+    for name in _names(lake):
+        if name.split(".")[2] == run:
+            lake.storage.delete(f"{LOCKS}/{name}")
+
+
+def _names(lake: Lake) -> list[str]:
+    return [name for entry in lake.storage.entries(LOCKS) if (name := entry.base_name).count(".") == 3]
+
+
+def _others(lake: Lake, prefix: str, own: str) -> bool:
+    return any(name.startswith(prefix) and name != own and is_alive(lake, name.split(".")[2]) for name in _names(lake))
+
+
+def _pauses(waiting_for: str) -> Iterator[None]:
+    """Sleep at each turn, for longer and longer, and at random so that two rivals do not keep meeting."""
+    started, said = time.monotonic(), False
+    while True:
+        waited = time.monotonic() - started
+        if waited > _PATIENCE_SECONDS and not said:
+            say(f"Waiting for {waiting_for}")
+            said = True
+        time.sleep(random.uniform(0.5, 1) * min(0.02 + waited / 10, 1))
+        yield

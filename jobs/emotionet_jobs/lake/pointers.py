@@ -1,0 +1,57 @@
+"""Which bytes of the packs the tables point to."""
+
+from collections.abc import Collection, Iterator
+
+import pyarrow as pa
+
+from emotionet_jobs.lake import duckdb_views, packs
+from emotionet_jobs.lake.commits import Lake
+
+_COLUMNS = "image_id, pack, pack_offset, pack_length"
+# For each table that has pointers, all of them.
+POINTERS = {
+    "downloads": f"SELECT {_COLUMNS} FROM downloads",
+    "images": f"""
+        SELECT {_COLUMNS} FROM images
+        UNION ALL SELECT {_COLUMNS} FROM (SELECT image_id, unnest(faces, recursive := true) FROM images)
+    """,
+    "annotations": f"SELECT {_COLUMNS} FROM annotations",
+}
+_WANTED = f"""
+    CREATE TEMP TABLE wanted AS SELECT DISTINCT pack, pack_offset, pack_length
+    FROM ({" UNION ALL ".join(POINTERS.values())})
+    ANTI JOIN (SELECT value AS image_id FROM tombstones WHERE kind = 'image') USING (image_id)
+    SEMI JOIN stored USING (pack)
+"""
+# A pack that is just as large as its wanted members holds nothing else, and need not be opened.
+_WITH_STRAYS = f"""
+    WITH loose AS (
+        SELECT pack FROM stored LEFT JOIN wanted USING (pack) GROUP BY pack, size
+        HAVING size IS DISTINCT FROM sum(((pack_length + {packs.BLOCK - 1}) // {packs.BLOCK} + 1) * {packs.BLOCK})
+            + {len(packs.END)}
+    )
+    SELECT pack, list([pack_offset, pack_length]) FILTER (pack_offset IS NOT NULL)
+    FROM loose LEFT JOIN wanted USING (pack) GROUP BY pack ORDER BY pack
+"""
+
+
+def loose(lake: Lake, names: Collection[str]) -> list[str]:
+    """Return those of these packs that no row points to."""
+    left = list(names)
+    for table, query in POINTERS.items():
+        if left:
+            given = pa.table({"pack": left})
+            found = duckdb_views.select(lake, f"FROM given ANTI JOIN ({query}) USING (pack)", [table], given=given)
+            left = found["pack"].to_pylist()
+    return left
+
+
+def with_strays(lake: Lake) -> Iterator[tuple[str, list[tuple[int, int]]]]:
+    """Yield each pack that may hold more than rows without a tombstone point to, with what they do point to."""
+    if not (stored := packs.sizes(lake)):
+        return
+    with duckdb_views.connect(lake, [*POINTERS, "tombstones"]) as connection:
+        connection.register("stored", pa.table({"pack": list(stored), "size": list(stored.values())}))
+        found = connection.execute(_WANTED).execute(_WITH_STRAYS)
+        while row := found.fetchone():
+            yield row[0], [(offset, length) for offset, length in row[1] or ()]

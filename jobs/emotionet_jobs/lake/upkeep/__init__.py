@@ -1,0 +1,1 @@
+"""Erases what is to be forgotten, and verifies the rest."""

@@ -1,0 +1,51 @@
+"""One command's crawl: its inputs and name, and the order in which folders and the web are read."""
+
+import hashlib
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from emotionet_crawler.settings import WebSettings
+from emotionet_jobs.lake.commits import Lake
+from emotionet_jobs.stages.crawl import folders
+from emotionet_jobs.stages.crawl.web import WebCrawl
+from emotionet_jobs.stages.pipeline import Pipeline
+from emotionet_schemas.errors import UserError
+
+
+class Crawl:
+    """Making it checks the user's words, before Spark or the lake is touched. With nothing to crawl it has no name."""
+
+    def __init__(
+        self, inputs: Sequence[Path], settings: WebSettings, name: str | None = None, batch_size: int | None = None
+    ) -> None:
+        self.settings, self.name = settings, _crawl_id(name, inputs, settings.concepts)
+        self._web, self._batch_size = WebCrawl(inputs, settings), batch_size
+
+    def lake(self, location: str) -> Lake:
+        """Open the lake, or make it if there is something to put in it."""
+        return Lake.open(location, create=self.name is not None)
+
+    def run(self, stages: Pipeline) -> Iterator[int]:
+        """Fetch all that is pending, and yield the size of each batch once it is committed."""
+        batch_size = self._batch_size or stages.batch_size
+        folders.discover(stages.lake, self._web.other_inputs, self.name or "")
+        yield from folders.read_pending(stages.spark, stages.lake, batch_size)
+        yield from self._web.run(stages.spark, stages.lake, self.name or "", batch_size)
+
+    def check(self, lake: Lake) -> None:
+        """Raise an error if a source failed, or nearly every URL did."""
+        self._web.check(lake, self.name)
+
+
+def _crawl_id(name: str | None, inputs: Sequence[Path], words: Sequence[str] = ()) -> str | None:
+    """Name a crawl for what it covers, so that running the same command again continues the same crawl."""
+    for path in inputs:
+        if not path.exists():
+            raise UserError(f"{path} does not exist")
+    if not inputs and not words:
+        return None
+    paths = [path.resolve() for path in inputs]
+    digest = hashlib.sha256(ascii((sorted(words), sorted(map(str, paths)))).encode()).hexdigest()[:6]
+    label = re.sub(r"[^a-z0-9]+", "-", (words[0] if words else paths[0].stem).lower()).strip("-")[:30]
+    return name or f"{label or 'crawl'}-{digest}"

@@ -1,0 +1,41 @@
+"""`emotionet forget`: commits tombstones, waits until all that they cover is erased, and says what went."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from emotionet_jobs.lake import duckdb_views, runs
+from emotionet_jobs.lake.commits import Lake
+from emotionet_jobs.lake.upkeep import tombstones
+from emotionet_jobs.lake.upkeep.tombstones import Target
+from emotionet_jobs.stages.pipeline import Pipeline
+from emotionet_schemas.statuses import Status
+
+_URLS = f"SELECT count(DISTINCT (url, version)) FROM downloads WHERE status = '{Status.FORGOTTEN}'"
+_FACES = """
+    SELECT count(*), coalesce(sum(len(faces)), 0)::BIGINT FROM images ANTI JOIN duplicates USING (image_id)
+    WHERE image_id IN (SELECT value FROM tombstones WHERE kind = 'image')
+"""
+
+
+@dataclass(frozen=True)
+class Forgotten:
+    urls: int  # and files, copies included
+    images: int  # that were kept, so without their copies
+    faces: int
+    unmatched: dict[Target, list[str]]  # each with URLs that may have been meant
+
+
+def forget(lake: Lake, wanted: Sequence[Target], master: str | None = None) -> Forgotten:
+    with runs.writing(lake) as lake:
+        with runs.step(lake):
+            (before,) = _counts(lake, _URLS, "downloads")
+            unmatched = tombstones.commit(lake, wanted)
+            images, faces = _counts(lake, _FACES, "images", "duplicates", "tombstones")
+        pipeline = Pipeline(lake, master)
+        pipeline.finish_chores()
+    pipeline.check_damage()  # a copy may then have gone unnoticed
+    return Forgotten(_counts(lake, _URLS, "downloads")[0] - before, images, faces, unmatched)
+
+
+def _counts(lake: Lake, query: str, *tables: str) -> list[int]:
+    return [column[0].as_py() for column in duckdb_views.select(lake, query, tables).columns]
