@@ -7,6 +7,8 @@ from emotionet_jobs.cli.app import app
 from emotionet_jobs.cli.demo import lay_out_photos
 from emotionet_jobs.cluster import session
 from emotionet_jobs.lake.commits import Lake
+from support import one_process
+from support.study import Study
 
 SHARED = (Path(__file__).parents[2] / "shared" / "data").resolve()
 
@@ -49,3 +51,10 @@ def lake(emotionet, photos, tmp_path_factory):
     path = tmp_path_factory.mktemp("lake")
     emotionet("run", photos, "--lake", path)
     return Lake.open(path)
+
+
+@pytest.fixture
+def study(tmp_path, monkeypatch):
+    one_process.install(monkeypatch)
+    monkeypatch.chdir(tmp_path)
+    return Study(tmp_path)

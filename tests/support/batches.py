@@ -15,7 +15,8 @@ def add_batch(spark, lake, images):
         rows = [{"image_id": name, "status": "fetched", **pack.add(name, data)} for name, data in images.items()]
     lake.publish("downloads", number, pa.Table.from_pylist(rows, DOWNLOADS))
     job = Job(lake)
-    assert job.filter_next(BLAZEFACE) and job.dedup_next() and not job.damaged
+    assert job.filter_next(BLAZEFACE) and job.dedup_next()
+    job.check_damage()
     return number
 
 

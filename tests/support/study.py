@@ -1,6 +1,4 @@
-"""The `study` fixture."""
-
-import pytest
+"""Works on a lake with no JVM."""
 
 from support import one_process
 from support.launch import FROZEN
@@ -32,10 +30,3 @@ class Study:
 
     def begin(self, *words, **how):
         return one_process.Command(self.words(*words), **how).begin()
-
-
-@pytest.fixture
-def study(tmp_path, monkeypatch):
-    one_process.install(monkeypatch)
-    monkeypatch.chdir(tmp_path)
-    return Study(tmp_path)

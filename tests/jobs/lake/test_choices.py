@@ -3,8 +3,6 @@ import pytest
 from support.answers import ask
 from support.histories import two_models
 
-pytest_plugins = ["support.study"]
-
 
 def test_no_emotions_outlasts_a_first_run_that_is_interrupted(study):
     study.put(a_one="C")

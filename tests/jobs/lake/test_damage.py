@@ -11,7 +11,7 @@ from support.one_process import install
 from support.study import Study
 from support.traces import IDS, PHOTOS, stored
 
-pytest_plugins = ["support.study", "support.loopback"]
+pytest_plugins = ["support.loopback"]
 
 
 @pytest.fixture(scope="module")

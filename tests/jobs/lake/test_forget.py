@@ -15,8 +15,6 @@ from support.launch import FROZEN
 from support.pictures import photo
 from support.traces import IDS, stored
 
-pytest_plugins = ["support.study"]
-
 HOPPER = ("pride/hopper.jpg", "pride/hopper_small.jpg")
 
 

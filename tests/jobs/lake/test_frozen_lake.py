@@ -13,8 +13,6 @@ from support.crashes import assert_same, views
 from support.launch import FROZEN
 from support.pictures import photo
 
-pytest_plugins = ["support.study"]
-
 COLLINS, HOPPER = "945df306f127a6012259cb6b4694cd1f", "cced68296e22328e68d9d6a3196abf35"
 
 

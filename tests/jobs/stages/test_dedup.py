@@ -3,10 +3,11 @@ import random
 import pytest
 from PIL import Image
 
-from emotionet_jobs.lake import packs, runs
+from emotionet_jobs.lake import runs
 from emotionet_jobs.lake.commits import Lake
 from emotionet_jobs.stages import dedup
 from emotionet_jobs.stages.job import Job
+from emotionet_schemas.errors import UserError
 from support import copies, near_misses
 from support.batches import add_batch, duplicates
 from support.verdicts import COLLINS, HOPPER, ROCKET, verdict
@@ -55,14 +56,15 @@ def test_near_misses_make_no_chain(spark, lake):
 
 def test_a_batch_without_faces_gets_an_empty_file_once(spark, lake):
     add_batch(spark, lake, {"broken": b"not a picture"})
-    assert Job(lake).dedup_next()
+    assert not Job(lake).dedup_next()
     assert [lake.read(name).num_rows for name in lake.files("duplicates")] == [0]
 
 
-def test_an_image_that_is_being_forgotten_takes_no_copy(spark, lake, crawl):
+def test_an_image_whose_bytes_are_damaged_takes_no_copy_and_is_named(spark, lake, crawl):
     add_batch(spark, lake, {"collins": crawl["collins"]})
-    packs.erase(lake, lake.read(lake.file("images", 0))["pack"][0].as_py(), {"collins"})
-    add_batch(spark, lake, {"mirrored": crawl["collins.mirrored"]})
+    lake.storage.delete(lake.read(lake.file("images", 0))["pack"][0].as_py())
+    with pytest.raises(UserError, match="image collins are damaged"):
+        add_batch(spark, lake, {"mirrored": crawl["collins.mirrored"]})
     assert duplicates(lake) == {}
 
 

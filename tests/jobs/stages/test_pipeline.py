@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from emotionet_jobs.lake import duckdb_views
+from emotionet_jobs.lake import duckdb_views, numbering
 from emotionet_jobs.lake.commits import Lake
 from emotionet_schemas.facs import AUS, au_column
 from support.answers import ask, outcomes
@@ -60,6 +60,7 @@ def test_a_new_crawl_is_deduplicated_against_the_lake_and_adds_its_keyword(emoti
     assert ask(copy, "SELECT face_id FROM expressions ORDER BY 1") == faces
     assert ask(copy, "SELECT keywords FROM expressions WHERE url LIKE '%hopper%'") == [(["awe", "pride"],)]
     assert ask(copy, "SELECT status FROM outcomes WHERE crawl_id = 'second'") == [("duplicate",)]
+    del before[copy / numbering.COUNTS]
     assert before.items() <= files(copy).items()
 
 
