@@ -26,7 +26,8 @@ _CALMEST = 0.25  # the share of a track's frames that is taken for its rest
 _CLEARANCE = 1.5  # log odds by which an AU must rise above its rest
 _SMILE_CLEARANCE = 0.5  # faint smiles are common, and lie close to the rest
 _MOST_FEATURE = 2.5  # the intensity up to which something that never leaves a face is its shape, not an expression
-_SMILE, _WITH_A_SMILE, _EYES_CLOSED = 12, (6, 7, 10, 14, 25, 26), 43
+_DOUBTFUL = 1.0  # the log odds below which a smile may be the shape of the mouth
+_SMILE, _WITH_A_SMILE, EYES_CLOSED = 12, (6, 7, 10, 14, 25, 26), 43
 
 
 class NoBaseline(UserError):
@@ -104,9 +105,15 @@ def _estimated_rest(model: Model, scores: Arrays) -> Arrays:
     """Take the calmest frames for the rest, but spare what may be an expression that lasts the whole track."""
     activity = sigmoid(scores["margins"]).sum(axis=1)
     calm = taken(scores, activity <= np.quantile(activity, _CALMEST))
-    aus, present = np.array(model.aus), np.median(calm["margins"], axis=0) >= 0
-    smiles = bool(present[aus == _SMILE].any())
-    spared = np.isin(aus, (_SMILE, _EYES_CLOSED, *(_WITH_A_SMILE if smiles else ())))
+    aus, low, high = (
+        np.array(model.aus),
+        np.median(calm["margins"], axis=0),
+        np.quantile(scores["margins"], 0.9, axis=0),
+    )
+    # A smile is taken for the mouth's shape only if the model doubts it, and the track has a plain one besides.
+    kept = (aus == _SMILE) & ((low >= _DOUBTFUL) | (high < low + _CLEARANCE))
+    present = low >= 0
+    spared = kept | np.isin(aus, (EYES_CLOSED, *(_WITH_A_SMILE if (kept & present).any() else ())))
     spared |= present & ~(np.median(calm["grades"], axis=0) < _MOST_FEATURE)
     rest = _rest(model, calm)
     is_happy = np.array([look == "happy" for look in model.looks], bool)

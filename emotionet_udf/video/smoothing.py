@@ -1,6 +1,7 @@
 """Filters along time, for one face in frames that follow each other. Each is centred, so nothing lags."""
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import ndimage
 
 from emotionet_udf.imaging.picture import Floats
@@ -22,11 +23,16 @@ def steadied(values: Floats, rate: float, seconds: float = _FLICKER_SECONDS, pas
     return values
 
 
-def blinks(opening: Floats, rate: float) -> Floats:
-    """Return how far the eyes are shut in a blink, from 1 to 5. It is 0 outside blinks, and NaN if that is unknown."""
+def blinks(opening: Floats, closed: NDArray[np.bool_], rate: float) -> Floats:
+    """Return how far the eyes are shut in a blink, from 1 to 5. It is 0 outside blinks, and NaN if that is unknown.
+
+    `closed` is where the model sees AU 43. Lids that flutter while they stay closed do not blink.
+    """
     if rate < _LEAST_BLINK_RATE:
         return np.full_like(opening, np.nan)
     # A closing fills each dip that is shorter than its window, and follows squints, smiles and downward looks.
-    share = opening / ndimage.grey_closing(opening, (round(_LONGEST_BLINK * rate) | 1,), mode="nearest")
-    blinking = ndimage.binary_propagation(share < _BLINKING, mask=share < _CLOSING)
+    window = round(_LONGEST_BLINK * rate) | 1
+    share = opening / ndimage.grey_closing(opening, (window,), mode="nearest")
+    stay_closed = ndimage.binary_opening(closed, np.ones(window + 2, bool))
+    blinking = ndimage.binary_propagation((share < _BLINKING) & ~stay_closed, mask=share < _CLOSING)
     return np.where(blinking, np.interp(share, [_SHUT, _CLOSING], [5, 1]), 0).astype(np.float32)

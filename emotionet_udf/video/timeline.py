@@ -1,7 +1,7 @@
 """Turns a video's blocks into its rows: steadied in time, less the baseline, and with blinks."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ from emotionet_udf.recognition.annotation import tabulate
 from emotionet_udf.recognition.discriminant import sigmoid
 from emotionet_udf.recognition.scores import Scores
 from emotionet_udf.video import smoothing
-from emotionet_udf.video.baseline import Baseline, less_rest, rests
+from emotionet_udf.video.baseline import EYES_CLOSED, Baseline, less_rest, rests
 from emotionet_udf.video.blocks import Arrays, Block, joined, taken
 from emotionet_udf.video.tracks import linked
 
@@ -42,7 +42,7 @@ def code(
         assert block is not None
         tables = [_faceless(block)]
         if block.faces:
-            scores, blinks = _steadied(before, block, after, shifts)
+            scores, blinks = _steadied(before, block, after, shifts, coder.model.aus)
             based = np.where(np.isin(block.faces["track"], list(shifts)), baseline.kind if baseline else "", "")
             tables += _faces(block, coder, scores, blinks, based)
         schema = frame_columns(coder.model.aus)
@@ -55,7 +55,7 @@ def code(
 
 
 def _steadied(
-    before: Block | None, block: Block, after: Block | None, shifts: dict[int, Arrays]
+    before: Block | None, block: Block, after: Block | None, shifts: dict[int, Arrays], aus: Sequence[int]
 ) -> tuple[Arrays, NDArray[np.float32]]:
     """Return the steadied scores and the blinks of a block's faces, seen among the frames around them."""
     around = [each for each in (before, block, after) if each and each.faces]
@@ -74,7 +74,8 @@ def _steadied(
         own = {name: smoothing.steadied(values, rate) for name, values in own.items()} | {"drawing": drawing}
         for name, values in (less_rest(own, shifts[track]) if track in shifts else own).items():
             scores[name][run] = values
-        blinks[run] = smoothing.blinks(faces["eye_opening"][run], rate)
+        closed = (own["margins"][:, np.equal(aus, EYES_CLOSED)] >= 0).any(axis=1)
+        blinks[run] = smoothing.blinks(faces["eye_opening"][run], closed, rate)
     inside = (block.first <= faces["at"]) & (faces["at"] < block.first + len(block.frames["frame"]))
     return taken(scores, inside), blinks[inside]
 

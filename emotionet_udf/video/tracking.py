@@ -8,14 +8,13 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from emotionet_udf.faces import detection, mesh
+from emotionet_udf.faces import alignment, detection, mesh
 from emotionet_udf.faces.face import CROP_SIZE, Face
 from emotionet_udf.imaging.picture import Floats, Picture, Pixels, Region
 from emotionet_udf.imaging.video import Frame
 
 # A face that a search finds is followed back to where it appeared, so the frames between two searches are held.
 _SEARCH_SECONDS, _MOST_HELD = 0.5, 30
-_MOST_DRIFT = 0.03  # of the view; a face that has moved further is meshed again, in a view centred on it
 _LEAST_LIKENESS = 0.85  # the correlation of two views in a row; below it, the frame is searched afresh
 _SAME_PLACE = 0.25  # of the view
 
@@ -78,15 +77,13 @@ def _search(picture: Picture, detector: str, known: Faces) -> Iterator[Followed]
 
 def _step(number: int, beside: Followed, picture: Picture, faces: Faces) -> bool:
     """Add to `faces` a face of the frame beside theirs, and tell whether it was there."""
-    fit = mesh.fit(picture, beside.view)
-    view = fit.next_region()
-    if not near(beside.view, view, _MOST_DRIFT) or abs(view.side / beside.view.side - 1) > _MOST_DRIFT:
-        fit = mesh.fit(picture, view)
-        view = fit.next_region()
-    glimpse = _glimpse(fit.rgb, fit.landmarks)
+    fit = alignment.settle(picture, beside.view)
+    if fit is None:
+        return False
+    view, glimpse = fit.next_region(), _glimpse(fit.rgb, fit.landmarks)
     # After a cut the mesh would cling to whatever is in the face's place.
     is_cut = cv2.matchTemplate(glimpse, beside.glimpse, cv2.TM_CCOEFF_NORMED).item() < _LEAST_LIKENESS
-    if fit.score < 0.5 or is_cut or _is_taken(view, faces):
+    if is_cut or _is_taken(view, faces):
         return False
     face = detection.face_of(picture, fit, beside.face.detector_score, beside.face.viola_jones)
     if min(face.width, face.height) <= detection.LEAST_FACE / 2:

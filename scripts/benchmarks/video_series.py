@@ -23,7 +23,7 @@ from emotionet_udf.video.episodes import Episodes
 from support.videos import write_video
 
 LABELLED_FRAMES = 480
-TUNED_ON = ("d10.mp4", "d3.mp4", "d9.mp4", "grid_bbaf2n.mpg", "grid_lbbc2a.mpg")  # and every other sitter
+TUNED_ON = ("d10.mp4", "d3.mp4", "d9.mp4", "grid_bbaf2n.mpg", "grid_lbbc2a.mpg", "pexels.mp4")  # and half the sitters
 QUICK_AUS = (25, 26, 43, 45)  # speech and blinks move these within two frames
 HELD, FADE = 24, 6  # frames of each expression, and between them
 

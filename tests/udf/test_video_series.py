@@ -132,6 +132,7 @@ def test_a_blink_is_a_short_closure(made_up):
     opening = series(400, (30, 31), (60, 69), (100, 159), (297, 302), low=0.3, high=0.18)
     opening[200:205] = 0.26
     assert spans(made_up({4: series(400)}, eye_opening=opening), 45) == [(30, 31), (60, 69), (297, 302)]
+    assert spans(made_up({43: series(400, (60, 69), (280, 320))}, eye_opening=opening), 45) == [(30, 31), (60, 69)]
     assert made_up({4: series(400)}, eye_opening=opening, rate=5)["au45"].null_count == 400
 
 
@@ -163,6 +164,8 @@ def test_a_baseline_takes_off_what_the_face_shows_at_rest(made_up, baseline):
 def test_an_estimated_baseline_spares_what_may_be_one_long_expression(made_up):
     rows = made_up({12: series(90, low=0.3), 6: series(90, low=1), 25: series(90, low=1)}, "track", grade=1)
     assert set(map(tuple, rows["aus"].to_pylist())) == {(6, 12, 25)}
+    assert spans(made_up({12: series(90, (30, 59), low=2, high=9)}, "track", grade=1), 12) == [(0, 89)]
+    assert spans(made_up({12: series(90, (30, 59), low=0.3, high=9)}, "track", grade=1), 12) == [(30, 59)]
     assert spans(made_up({4: series(90, low=5)}, "track", grade=4), 4) == [(0, 89)]
 
 
