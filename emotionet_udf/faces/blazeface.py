@@ -20,6 +20,7 @@ _BEST_FACE = 20
 _CLOSE_UP_SIZE, _CLOSE_UP_MARGIN = 80, 1.2
 _CLOSE_VIEW, _WIDE_VIEW = 1.7, 2.3  # what it is shown of one face, and of a place, in faces
 _SAME_FACE_IOU = 0.3
+_IS_PLACE = np.array([1, 0, 1, 1, 1, 1, 1, 1], np.float32)[:, None]
 _PROFILE = 1.0  # in distances from the eyes to the mouth; this much is a turn of about 60 degrees
 
 
@@ -145,30 +146,27 @@ def _detect(detector: _Detector, rgb: Pixels, to_image: Floats, least_score: flo
     if not len(hits):
         return []
     hits = hits[np.argsort(-logits[hits, 0], kind="stable")]
+    # A centre, a size and six points. All but the size are relative to the anchor.
+    boxes = offsets[hits].reshape(-1, 8, 2) + detector.anchors[hits, None] * _IS_PLACE
     scores = 1 / (1 + np.exp(-logits[hits, 0]))
-    boxes = offsets[hits]  # centre, size and six points, all but the size relative to the anchor
-    boxes[:, :2] += detector.anchors[hits]
-    boxes[:, 4:] += np.tile(detector.anchors[hits], 6)
-    overlapping = _iou(boxes) > _SAME_FACE_IOU
-    unused, proposals = scores.copy(), []
-    for best in range(len(hits)):
-        if unused[best]:
-            overlapping[best, best] = True
-            weights = unused * overlapping[best]
-            unused -= weights
-            mean = (weights @ boxes / weights.sum()).reshape(-1, 2)
-            placed = mean @ to_image[:, :2].T + to_image[:, 2]
-            (x, y), _, (x0, y0), (x1, y1) = placed[:4].tolist()
-            region = Region(x, y, float(mean[1].max()) * math.hypot(*to_image[:, 0]), math.atan2(y1 - y0, x1 - x0))
-            proposals.append(Proposal(region, float(scores[best]), placed[2:]))
+    scale, proposals = math.hypot(*to_image[:, 0].tolist()), []
+    while len(boxes):
+        same = _iou_with_first(boxes) > _SAME_FACE_IOU
+        same[0] = True
+        weights = scores * same
+        mean = (weights @ boxes.reshape(-1, 16)).reshape(8, 2) / weights.sum()
+        placed = mean @ to_image[:, :2].T + to_image[:, 2]
+        (x, y), _, (x0, y0), (x1, y1) = placed[:4].tolist()
+        region = Region(x, y, scale * max(mean[1].tolist()), math.atan2(y1 - y0, x1 - x0))
+        proposals.append(Proposal(region, float(scores[0]), placed[2:]))
+        boxes, scores = boxes[~same], scores[~same]
     return proposals
 
 
-def _iou(boxes: Floats) -> Floats:
-    """Return the (n, n) shares of each pair's union that it has in common."""
-    low, high = (boxes[:, :2] - boxes[:, 2:4] / 2).T, (boxes[:, :2] + boxes[:, 2:4] / 2).T
-    across, down = np.maximum(
-        np.minimum(high[:, :, None], high[:, None]) - np.maximum(low[:, :, None], low[:, None]), 0
-    )
-    shared, areas = across * down, boxes[:, 2] * boxes[:, 3]
-    return np.asarray(shared / np.maximum(areas[:, None] + areas - shared, 1e-6))
+def _iou_with_first(boxes: Floats) -> Floats:
+    """Return the share of their union that each box has in common with the first."""
+    centres, sizes = boxes[:, 0], boxes[:, 1]
+    reach = (sizes + sizes[0]) / 2 - np.abs(centres - centres[0])
+    common = np.maximum(np.minimum(reach, np.minimum(sizes, sizes[0])), 0)
+    shared, areas = common[:, 0] * common[:, 1], sizes[:, 0] * sizes[:, 1]
+    return np.asarray(shared / np.maximum(areas + areas[0] - shared, 1e-6))

@@ -66,7 +66,7 @@ def face_of(picture: Picture, fit: mesh.Fit, detector_score: float | None, confi
     to_image = fit.region.to_image(CROP_SIZE)
     corners = np.array([[0, 0], [1, 0], [1, 1], [0, 1]]) * (picture.width, picture.height)
     outline = (corners - to_image[:, 2]) @ np.linalg.inv(to_image[:, :2]).T
-    crop = Crop.of(fit.rgb, fit.landmarks, np.concatenate([maps.ravel() for maps in fit.maps]), outline)
+    crop = Crop.of(fit.rgb, fit.landmarks, np.concatenate([layer.mean(axis=(0, 1)) for layer in fit.maps]), outline)
     box = left, top, right - left, bottom - top
     return Face(*box, *fit.pose(), detector_score, fit.score, confirmed, crop, to_image)
 

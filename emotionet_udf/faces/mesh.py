@@ -26,7 +26,7 @@ class Fit:
     region: Region
     rgb: Pixels
     landmarks: Floats  # (468, 3), in pixels of the view
-    maps: list[Floats]
+    maps: list[Floats]  # (height, width, channels) for each of `MAP_TENSORS`
     logit: float
 
     @property
@@ -76,5 +76,4 @@ def fit(picture: Picture, region: Region) -> Fit:
     """Fit the mesh to one view."""
     rgb = picture.view(region, CROP_SIZE)
     landmarks, logit, *maps = _network()(rgb)
-    means = [layer.mean(axis=(0, 1)) for layer in maps]
-    return Fit(region, rgb, landmarks.reshape(LANDMARKS, 3), means, logit.item())
+    return Fit(region, rgb, landmarks.reshape(LANDMARKS, 3), maps, logit.item())

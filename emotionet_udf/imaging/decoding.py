@@ -4,8 +4,10 @@ import io
 import math
 import struct
 import warnings
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
+from typing import TypeVar
 
 import cv2
 import numpy as np
@@ -13,8 +15,10 @@ import pyarrow as pa
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from emotionet_schemas.statuses import Status
+from emotionet_udf.imaging import jpeg_scans, png_chunks
 from emotionet_udf.imaging.picture import Picture, Pixels
-from emotionet_udf.imaging.progressive_jpeg import LEAST_REDUCTION, without_fine_passes
+
+T = TypeVar("T")
 
 MAX_BYTES = 256 << 20
 MAX_PIXELS = 100_000_000
@@ -34,6 +38,7 @@ _DAMAGE = (
     LookupError,
     ArithmeticError,
     TypeError,
+    AssertionError,
     struct.error,
 )
 _TO_UPRIGHT = {
@@ -51,6 +56,10 @@ class BadImage(Exception):
     """Bytes that give no picture. `status` is the word for it in `outcomes`."""
 
     status = Status.UNDECODABLE
+
+
+class _Damaged(BadImage):
+    """Pillow could not read the file."""
 
 
 class TooLarge(BadImage):
@@ -82,32 +91,67 @@ def decode(data: bytes, long_side: float = FIRST_LOOK) -> Picture:
     try:
         # Pillow warns of odd metadata that does not matter here.
         with warnings.catch_warnings(action="ignore"):
-            return _picture(data, long_side)
-    except UnidentifiedImageError:
-        raise BadImage("damaged image: its header cannot be read") from None
-    except Image.DecompressionBombError:
-        raise TooLarge(f"over the limit of {MAX_PIXELS // 10**6} megapixels") from None
+            try:
+                return _picture(data, long_side)
+            except _Damaged:
+                if (mended := _mended(data)) is None:
+                    raise
+            return _picture(mended, long_side)
     except MemoryError:
         raise TooLarge("decoding it ran out of memory") from None
+
+
+def _pillow(call: Callable[..., T], *arguments: object) -> T:
+    """Make one call in which Pillow reads a file's content.
+
+    A damaged file makes it raise all sorts of errors. The same errors anywhere else are faults of the program, and must
+    not pass for damage, or a good photo would be `undecodable` for ever.
+    """
+    try:
+        return call(*arguments)
+    except UnidentifiedImageError:
+        raise _Damaged("damaged image: its header cannot be read") from None
+    except Image.DecompressionBombError:
+        raise TooLarge(f"over the limit of {MAX_PIXELS // 10**6} megapixels") from None
     except _DAMAGE as error:
-        raise BadImage(f"damaged image: {error}") from None
+        if error.__traceback__ and not error.__traceback__.tb_next:
+            raise  # Pillow was not even entered, so the call itself is wrong
+        raise _Damaged(f"damaged image: {error}") from None
+
+
+def _open(data: bytes) -> Image.Image:
+    return _pillow(Image.open, io.BytesIO(data), "r", _FORMATS)
+
+
+def _mended(data: bytes) -> bytes | None:
+    """Return a file that Pillow refused in a form that it may take, if the fault can lie outside the pixels."""
+    if data.startswith(png_chunks.SIGNATURE):
+        return png_chunks.without_metadata(data)
+    if not data.startswith(jpeg_scans.START_OF_IMAGE):
+        return None
+    if not (body := jpeg_scans.through_last_scan(data, len(_open(data).getbands()))):
+        return None
+    # Phones leave out the end marker, and may put a video in its place. But libjpeg makes up what a file with an end
+    # marker lacks, so the last scan is whole only if no pixel depends on what comes after it.
+    ended, padded = body + jpeg_scans.END_OF_IMAGE, jpeg_scans.padded(body) + jpeg_scans.END_OF_IMAGE
+    return ended if np.array_equal(_picture(ended, MAX_SIDE).rgb, _picture(padded, MAX_SIDE).rgb) else None
 
 
 @cache
 def _register_formats() -> None:
-    import pillow_heif
+    import pi_heif
 
     Image.init()
     # An image is then one block of memory, which Arrow needs.
     Image.core.set_use_block_allocator(1)  # type: ignore[attr-defined]
-    pillow_heif.register_heif_opener(thumbnails=False, decode_threads=1)
+    pi_heif.register_heif_opener(thumbnails=False, decode_threads=1)
     # Pillow refuses at twice this figure. Its default would refuse phone photos that we accept.
     if Image.MAX_IMAGE_PIXELS is not None:
         Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_JPEG_PIXELS // 2)
 
 
 def _picture(data: bytes, long_side: float) -> Picture:
-    image: Image.Image = Image.open(io.BytesIO(data), formats=_FORMATS)
+    image = _open(data)
     width, height = image.size
     is_jpeg = image.format in ("JPEG", "MPO")
     limit = MAX_JPEG_PIXELS if is_jpeg else MAX_PIXELS
@@ -118,15 +162,15 @@ def _picture(data: bytes, long_side: float) -> Picture:
     if is_jpeg:
         share = min(long_side / max(width, height), math.sqrt(MAX_PIXELS / 4 / (width * height)))
         least = max(1, int(width * share)), max(1, int(height * share))
-        image.draft(None, least)
-        if image.info.get("progressive") and (reduction := round(width / image.width)) >= LEAST_REDUCTION:
-            image = Image.open(io.BytesIO(without_fine_passes(data, reduction)), formats=_FORMATS)
-            image.draft(None, least)
-    image.load()
+        _pillow(image.draft, None, least)
+        if image.info.get("progressive") and (reduction := round(width / image.width)) >= jpeg_scans.LEAST_REDUCTION:
+            image = _open(jpeg_scans.without_fine_passes(data, reduction))
+            _pillow(image.draft, None, least)
+    _pillow(image.load)
     if not is_jpeg:
         width, height = image.size  # loading turns a TIFF upright by itself
     reduction = round(max(width, height) / max(image.size))
-    turn = _TO_UPRIGHT.get(_orientation(image))
+    turn = _turn(image)
     if turn is not None:
         upright = image.transpose(turn)
         if upright.size != image.size:
@@ -135,11 +179,12 @@ def _picture(data: bytes, long_side: float) -> Picture:
     return Picture(_rgb(image), width, height, reduction)
 
 
-def _orientation(image: Image.Image) -> int:
+def _turn(image: Image.Image) -> Image.Transpose | None:
+    """Return what makes an image upright."""
     try:
-        return int(image.getexif().get(ExifTags.Base.Orientation, 1))
-    except _DAMAGE:
-        return 1  # broken metadata does not spoil the pixels
+        return _TO_UPRIGHT.get(_pillow(_pillow(image.getexif).get, ExifTags.Base.Orientation))
+    except _Damaged:
+        return None  # broken metadata does not spoil the pixels
 
 
 def _rgb(image: Image.Image) -> Pixels:
@@ -149,12 +194,12 @@ def _rgb(image: Image.Image) -> Pixels:
         peak = float(values.max())
         white = 1.0 if peak <= 1 else 2.0 ** max(8, math.ceil(math.log2(peak + 1))) - 1
         image = Image.fromarray((values * (255 / white)).round().astype(np.uint8))
-    elif image.has_transparency_data:
-        layer = image.convert("RGBA")
+    elif _pillow(getattr, image, "has_transparency_data"):
+        layer = _pillow(image.convert, "RGBA")
         image = Image.new("RGB", image.size, "white")
         image.paste(layer, mask=layer)
     if image.mode == "L":
         return np.asarray(cv2.cvtColor(np.asarray(image), cv2.COLOR_GRAY2RGB))
     # Arrow shows Pillow's own memory, four bytes a pixel. np.asarray would copy it twice, and slowly.
-    padded = pa.array(image if image.mode == "RGB" else image.convert("RGB")).values.buffers()[1]
+    padded = pa.array(image if image.mode == "RGB" else _pillow(image.convert, "RGB")).values.buffers()[1]
     return np.asarray(cv2.cvtColor(np.ndarray((image.height, image.width, 4), np.uint8, padded), cv2.COLOR_RGBA2RGB))

@@ -1,22 +1,24 @@
+import io
 import struct
 import zlib
+from pathlib import Path
 
 import numpy as np
-import pillow_heif
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, PngImagePlugin
 
+from emotionet_udf.imaging import decoding
 from emotionet_udf.imaging.decoding import BadImage, TooLarge, decode
+from emotionet_udf.imaging.jpeg_scans import without_fine_passes
 from emotionet_udf.imaging.picture import Region
-from emotionet_udf.imaging.progressive_jpeg import without_fine_passes
 from support.pictures import encoded, portrait
 
-pillow_heif.register_heif_opener()
 UPRIGHT = portrait()
-FORMATS = ["JPEG", "PNG", "GIF", "WEBP", "TIFF", "BMP", "AVIF", "HEIF", "JPEG2000", "PPM"]
-SMALL = {kind: encoded(UPRIGHT.resize((48, 40)), kind) for kind in FORMATS}
+HEICS = {n: Path(__file__).with_name("heic").joinpath(f"orientation-{n}.heic").read_bytes() for n in range(1, 9)}
+FORMATS = ["JPEG", "PNG", "GIF", "WEBP", "TIFF", "BMP", "AVIF", "JPEG2000", "PPM"]
+SMALL = {kind: encoded(UPRIGHT.resize((48, 40)), kind) for kind in FORMATS} | {"HEIF": HEICS[1]}
 STORED_AS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -38,13 +40,18 @@ def test_each_format_gives_the_same_pixels(kind):
     assert difference(decode(encoded(UPRIGHT, kind)), UPRIGHT) < 6
 
 
-@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF", "AVIF", "HEIF"])
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF", "AVIF"])
 @pytest.mark.parametrize("orientation", STORED_AS)
 def test_exif_turns_a_photo_upright_once(kind, orientation):
     upright, exif = UPRIGHT.reduce(2), Image.Exif()
     exif[ExifTags.Base.Orientation] = orientation
     data = encoded(upright.transpose(STORED_AS[orientation]), kind, exif=exif.tobytes())
     assert difference(decode(data), upright) < 8
+
+
+@pytest.mark.parametrize("orientation", HEICS)
+def test_a_heic_is_turned_upright_once(orientation):
+    assert difference(decode(HEICS[orientation]), UPRIGHT.reduce(2)) < 8
 
 
 def test_cmyk_is_converted():
@@ -85,13 +92,73 @@ def test_a_reduced_progressive_jpeg_looks_like_a_plain_one(reduction, options):
     assert np.abs(ours.rgb.astype(int) - theirs.rgb).mean() < 1.5
 
 
-@settings(max_examples=200, derandomize=True, deadline=None)
-@given(st.lists(st.tuples(st.integers(0, 1500), st.sampled_from([0, 1, 2, 0xD9, 0xDA, 0xFF])), max_size=6))
-def test_skipping_passes_survives_any_damage(edits):
-    data = bytearray(encoded(UPRIGHT.resize((48, 40)), progressive=True))
-    for at, value in edits:
-        data[at % len(data)] = value
-    assert len(without_fine_passes(bytes(data), 8)) <= len(data)
+@settings(max_examples=100, derandomize=True, deadline=None)
+@given(st.integers(8, 90), st.integers(8, 90), st.integers(20, 100), st.integers(0, 3), st.sampled_from(["RGB", "L"]))
+def test_skipping_passes_changes_no_pixel_at_an_eighth(width, height, quality, restarts, mode):
+    image = UPRIGHT.resize((width, height)).convert(mode)
+    data = encoded(image, quality=quality, progressive=True, subsampling=0, restart_marker_rows=restarts)
+    skipped = without_fine_passes(data, 8)
+    ours, whole = (Image.open(io.BytesIO(file)) for file in (skipped, data))
+    for opened in ours, whole:
+        opened.draft(None, (1, 1))
+    assert len(skipped) < len(data)
+    assert ours.tobytes() == whole.tobytes()
+    assert without_fine_passes(data[:-2], 8) == data[:-2]
+
+
+JPEGS = {
+    "plain": {},
+    "restarts": {"restart_marker_rows": 1},
+    "progressive": {"progressive": True},
+    "with an end marker in a comment": {"comment": b"\xff\xd9"},
+}
+VIDEO = b"\0\0\0\x18ftypmp42" + np.random.default_rng(0).bytes(20_000)
+
+
+@pytest.mark.parametrize("rest", [b"", b"\xff", bytes(100), VIDEO], ids=["nothing", "half", "zeros", "video"])
+@pytest.mark.parametrize("long_side", [640, 30])
+@pytest.mark.parametrize("kind", JPEGS)
+def test_a_jpeg_needs_no_end_marker(kind, long_side, rest):
+    data = encoded(UPRIGHT, **JPEGS[kind])
+    assert np.array_equal(decode(data[:-2] + rest, long_side).rgb, decode(data, long_side).rgb)
+
+
+@pytest.mark.parametrize("kind", JPEGS)
+def test_a_jpeg_that_lacks_pixels_is_refused_wherever_it_is_cut(kind):
+    data = encoded(UPRIGHT.resize((48, 144)), **JPEGS[kind])  # whole blocks, so that every byte shows
+    markers = [at + step for at in range(len(data) - 40) if data[at] == 0xFF and data[at + 1] for step in (0, 1, 2)]
+    for cut in [*markers, *range(20, len(data) - 20, 37)]:
+        with pytest.raises(BadImage):
+            decode(data[:cut])
+
+
+@pytest.mark.parametrize("fault", ["large XMP", "large profile", "bad checksum"])
+def test_a_png_is_read_whatever_its_notes(fault):
+    notes, exif = PngImagePlugin.PngInfo(), Image.Exif()
+    notes.add_itxt("XML:com.adobe.xmp", "note" * (10**6 if fault == "large XMP" else 1), zip=fault == "large XMP")
+    exif[ExifTags.Base.Orientation] = 3
+    profile = bytes(4 * 10**6) if fault == "large profile" else None
+    data = encoded(UPRIGHT.rotate(180), "PNG", pnginfo=notes, icc_profile=profile, exif=exif).replace(b"note", b"nope")
+    assert difference(decode(data), UPRIGHT) == 0
+    with pytest.raises(BadImage, match="truncated"):
+        decode(data[:-3000])
+
+
+@pytest.mark.parametrize("error", [TypeError, ValueError, IndexError, ZeroDivisionError])
+@pytest.mark.parametrize("step", ["_rgb", "_turn", "jpeg_scans.without_fine_passes"])
+def test_a_fault_of_the_program_is_not_taken_for_damage(monkeypatch, step, error):
+    def faulty(*_):
+        raise error("our own")
+
+    monkeypatch.setattr(f"{decoding.__name__}.{step}", faulty)
+    with pytest.raises(error, match="our own"):
+        decode(encoded(UPRIGHT, progressive=True), 30)
+
+
+def test_a_wrong_call_of_pillow_is_not_taken_for_damage(monkeypatch):
+    monkeypatch.setattr(Image, "open", lambda file: None)
+    with pytest.raises(TypeError, match="positional"):
+        decode(SMALL["JPEG"])
 
 
 @pytest.mark.parametrize(
@@ -118,7 +185,9 @@ def test_size_is_refused_from_the_header_alone(size):
 
 
 @settings(max_examples=400, derandomize=True, deadline=None)
-@given(st.sampled_from(FORMATS), st.lists(st.tuples(st.integers(0, 400), st.integers(0, 255)), min_size=1, max_size=4))
+@given(
+    st.sampled_from(list(SMALL)), st.lists(st.tuples(st.integers(0, 400), st.integers(0, 255)), min_size=1, max_size=4)
+)
 def test_any_damage_gives_pixels_or_a_status(kind, edits):
     data = bytearray(SMALL[kind])
     for at, value in edits:

@@ -115,14 +115,15 @@ def test_a_small_copy_does_not_stand_for_faces_too_small_to_find_in_it():
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_odd_shapes_and_flat_pictures_get_a_verdict(seed):
+def test_unrelated_pictures_of_odd_shapes_are_not_copies_though_they_share_a_face(seed):
     chance, crop = np.random.default_rng(seed), read(HOPPER)[1][0].crop
 
-    def evidence():
+    def evidence(levels):
         width, height = chance.choice([28, 100, 3000, 30_000], 2).tolist()
         shape = [max(1, min(side, 128 * side // max(width, height))) for side in (height, width)]
-        grey = chance.integers(0, chance.choice([1, 256]), shape, np.uint8)
+        grey = chance.integers(0, levels, shape, np.uint8)
         frame = Region(*chance.uniform(0, (width, height)), chance.uniform(28, 300), chance.uniform(-3, 3))
         return Evidence(Thumbnail(width, height, grey, [frame], frame.to_image(192)[None]), lambda _: crop)
 
-    assert compare(evidence(), evidence()) in (None, "near copy", "near copy, mirrored")
+    noise, other = evidence(256), evidence(chance.choice([1, 256]))
+    assert (compare(noise, other), compare(other, noise)) == (None, None)
