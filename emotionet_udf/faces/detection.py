@@ -46,9 +46,10 @@ def read_faces(data: bytes, detector: str = BLAZEFACE) -> tuple[Picture, list[Fa
     return search(data, detector)[:2]
 
 
-def find_faces(picture: Picture, detector: str = BLAZEFACE) -> list[Face]:
-    """Return the faces of a decoded picture, from left to right."""
-    return _Search(picture, lambda _: picture).run(detector)
+def find_faces(picture: Picture, detector: str = BLAZEFACE, known: Iterable[Face] = ()) -> list[Face]:
+    """Return the faces of a decoded picture, from left to right, less those that are `known` already."""
+    places = [alignment.face_in(Region.shown_by(face.to_image, CROP_SIZE)) for face in known]
+    return _Search(picture, lambda _: picture, places=places).run(detector)
 
 
 def load_networks() -> None:
@@ -60,13 +61,14 @@ def load_networks() -> None:
 
 def face_of(picture: Picture, fit: mesh.Fit, detector_score: float | None, confirmed: bool) -> Face:
     """Return the face that a mesh was fitted to."""
-    points = np.ascontiguousarray(fit.in_image().T)
-    left, top = np.maximum(points.min(axis=1), 0).round().astype(int).tolist()
-    right, bottom = np.minimum(points.max(axis=1), (picture.width, picture.height)).round().astype(int).tolist()
+    points, width, height = fit.in_image().T, picture.width, picture.height
+    left, top = (round(max(low, 0)) for low in points.min(axis=1).tolist())
+    right, bottom = (round(min(pair)) for pair in zip(points.max(axis=1).tolist(), (width, height), strict=True))
     to_image = fit.region.to_image(CROP_SIZE)
-    corners = np.array([[0, 0], [1, 0], [1, 1], [0, 1]]) * (picture.width, picture.height)
-    outline = (corners - to_image[:, 2]) @ np.linalg.inv(to_image[:, :2]).T
-    crop = Crop.of(fit.rgb, fit.landmarks, np.concatenate([layer.mean(axis=(0, 1)) for layer in fit.maps]), outline)
+    corners = np.array([[0, 0, 1], [width, 0, 1], [width, height, 1], [0, height, 1]], np.float32)
+    outline = corners @ cv2.invertAffineTransform(to_image).T
+    maps = np.concatenate([layer.sum(axis=(0, 1)) / math.prod(layer.shape[:2]) for layer in fit.maps])
+    crop = Crop.of(fit.rgb, fit.landmarks, maps, outline)
     box = left, top, right - left, bottom - top
     return Face(*box, *fit.pose(), detector_score, fit.score, confirmed, crop, to_image)
 
@@ -78,7 +80,7 @@ class _Search:
     picture: Picture
     sharper: Callable[[float], Picture]  # the same picture with at least this long a side
     faces: list[Face] = field(default_factory=list)
-    places: list[Region] = field(default_factory=list)  # the square that each of `faces` fills
+    places: list[Region] = field(default_factory=list)  # the square that each face fills, known ones too
     scanned: list[Proposal] = field(default_factory=list)
     tried: list[Proposal] = field(default_factory=list)
     saw_profile: bool = False
@@ -97,13 +99,13 @@ class _Search:
         size = _in_grains(max(_LEAST_SCAN, min(faint, _USUAL_SCAN), min(longest / 10, _LARGE_SCAN)))
         seen = blazeface.scan(self.picture, size, _HINTED)
         self._check([proposal for proposal in seen if proposal.score >= _CLEAR])
-        close_ups = [] if self.faces else blazeface.scan_close_up(self.picture, _PROPOSED)
+        close_ups = [] if self.places else blazeface.scan_close_up(self.picture, _PROPOSED)
         self._check([proposal for proposal in seen if proposal.score < _CLEAR] + close_ups)
         self.scanned += seen
         self._follow(seen, size / longest)
-        if not self.faces and faint > _BLIND * size:
+        if not self.places and faint > _BLIND * size:
             size = self._rescan(2 * size)
-        if not self.faces and faint > 1.3 * size and _detail(self.picture) > _BUSY:
+        if not self.places and faint > 1.3 * size and _detail(self.picture) > _BUSY:
             self._probe(longest * _FAINT_FACE / size)
         while size < min(_FINEST_SCAN, plain / 1.5) and self._may_hide_more(size / longest):
             size = self._rescan(min(2 * size, plain, _FINEST_SCAN))
@@ -121,13 +123,13 @@ class _Search:
     def _follow(self, seen: list[Proposal], scale: float) -> None:
         """Look again, closely, at the likeliest of the small things that a scan could not make out."""
         small = [p for p in seen if 0.8 * LEAST_FACE < p.region.side < _PLAIN_FACE / scale and not self._has(p.region)]
-        for hint in sorted(small, key=lambda proposal: -proposal.score)[: _MOST_HINTS + len(self.faces)]:
+        for hint in sorted(small, key=lambda proposal: -proposal.score)[: _MOST_HINTS + len(self.places)]:
             self._check(blazeface.look_at(self.picture, hint.region, blazeface.SMALL_TILE, _PROPOSED))
 
     def _probe(self, side: float) -> None:
         """Look in the middle for a crowd of faces under this size. It gives no hint, but makes a busy picture."""
         for smaller in (0.8 * side, 0.4 * side):
-            if not self.faces and smaller > 0.8 * LEAST_FACE:
+            if not self.places and smaller > 0.8 * LEAST_FACE:
                 middle = Region(self.picture.width / 2, self.picture.height / 2, smaller)
                 self._check(blazeface.look_at(self.picture, middle, blazeface.WIDE_TILE, _PROPOSED))
 
@@ -140,7 +142,7 @@ class _Search:
         visited: list[Region] = []
         for face in self.places:  # which grows meanwhile
             plain = any(p.score >= _CLEAR and _coincide(p.region, face) for p in self.scanned)
-            if face.side > _NO_ROOM * max(width, height) or (plain and len(self.faces) < _CROWD):
+            if face.side > _NO_ROOM * max(width, height) or (plain and len(self.places) < _CROWD):
                 continue
             step = _NEXT_DOOR * face.side
             for x, y in (
@@ -157,7 +159,7 @@ class _Search:
     def _may_hide_more(self, scale: float) -> bool:
         """Tell whether a scan at this scale may have missed a face like those found. With more, that is likelier."""
         least = min((place.side for place in self.places), default=math.inf)
-        return least * scale < min(_FAINT_FACE + len(self.faces), _PLAIN_FACE)
+        return least * scale < min(_FAINT_FACE + len(self.places), _PLAIN_FACE)
 
     def _check(self, proposals: Iterable[Proposal]) -> None:
         for proposal in sorted(proposals, key=lambda proposal: -proposal.score):

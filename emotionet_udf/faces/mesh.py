@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -36,19 +36,28 @@ class Fit:
 
     def in_image(self) -> Floats:
         """Return the (468, 2) landmarks in pixels of the original."""
-        matrix = self.region.to_image(CROP_SIZE)
-        return self.landmarks[:, :2] @ matrix[:, :2].T + matrix[:, 2]
+        return self._in_image.T
 
     def next_region(self) -> Region:
         """Return the view that is centred on these landmarks, with the eyes level."""
-        points = self.in_image()
-        dx, dy = points[_EYE_CORNERS[1]] - points[_EYE_CORNERS[0]]
+        return self._next_region
+
+    @cached_property
+    def _in_image(self) -> Floats:
+        """(2, 468), along which NumPy finds the extremes many times faster."""
+        matrix = self.region.to_image(CROP_SIZE)
+        return matrix[:, :2] @ self.landmarks[:, :2].T + matrix[:, 2:]
+
+    @cached_property
+    def _next_region(self) -> Region:
+        points = self._in_image
+        dx, dy = (points[:, _EYE_CORNERS[1]] - points[:, _EYE_CORNERS[0]]).tolist()
         angle = math.atan2(dy, dx)
-        turn = np.array([[math.cos(angle), math.sin(angle)], [-math.sin(angle), math.cos(angle)]], np.float32)
-        level = turn @ points.T
-        low, high = level.min(axis=1), level.max(axis=1)
-        x, y = ((low + high) / 2 @ turn).tolist()
-        return Region(x, y, MARGIN * float((high - low).max()), angle)
+        cos, sin = math.cos(angle), math.sin(angle)
+        level = np.array([[cos, sin], [-sin, cos]], np.float32) @ points
+        (left, top), (right, bottom) = level.min(axis=1).tolist(), level.max(axis=1).tolist()
+        x, y = (left + right) / 2, (top + bottom) / 2
+        return Region(x * cos - y * sin, x * sin + y * cos, MARGIN * max(right - left, bottom - top), angle)
 
     def pose(self) -> tuple[float, float, float]:
         """Return degrees of yaw (to the image's right), pitch (up) and roll (clockwise)."""
@@ -57,14 +66,22 @@ class Fit:
 
 def pose(landmarks: Floats, angle: float = 0.0) -> tuple[float, float, float]:
     """Return degrees of yaw, pitch and roll from the (468, 3) landmarks of a view that is turned by `angle` radians."""
-    across = (landmarks[_LEFT_SIDE] - landmarks[_RIGHT_SIDE]).sum(axis=0)
-    across /= np.linalg.norm(across)
-    down = landmarks[_UPPER_LIP].mean(axis=0) - landmarks[_FOREHEAD].mean(axis=0)
-    down -= across * (down @ across)
+    across, down = _axes() @ landmarks
+    across /= math.hypot(*across.tolist())
+    across, down = across.tolist(), (down - across * (down @ across)).tolist()
     yaw = math.atan2(across[2], math.hypot(across[0], across[1]))
     pitch = math.atan2(down[0] * math.sin(yaw) - down[2] * math.cos(yaw), down[1])
     roll = math.remainder(angle + math.atan2(across[1], across[0]), math.tau)
     return math.degrees(yaw), math.degrees(pitch) - _PITCH_AT_REST, math.degrees(roll)
+
+
+@cache
+def _axes() -> Floats:
+    """Return the (2, 468) weights of the landmarks in the directions across a face and down it."""
+    weights = np.zeros((2, LANDMARKS), np.float32)
+    for axis, (start, end) in enumerate([(_RIGHT_SIDE, _LEFT_SIDE), (_FOREHEAD, _UPPER_LIP)]):
+        weights[axis, start], weights[axis, end] = -1 / len(start), 1 / len(end)
+    return weights
 
 
 @cache

@@ -41,7 +41,7 @@ _DAMAGE = (
     AssertionError,
     struct.error,
 )
-_TO_UPRIGHT = {
+_TO_UPRIGHT: dict[object, Image.Transpose] = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
     4: Image.Transpose.FLIP_TOP_BOTTOM,

@@ -23,6 +23,13 @@ class Region:
     side: float
     angle: float = 0.0
 
+    @classmethod
+    def shown_by(cls, to_image: Floats, size: int) -> "Region":
+        """Return the square whose `size`-pixel view has this matrix."""
+        (cos, _, left), (sin, _, top) = to_image.tolist()
+        x, y = left + size / 2 * (cos - sin), top + size / 2 * (sin + cos)
+        return cls(x, y, size * math.hypot(cos, sin), math.atan2(sin, cos))
+
     def to_image(self, size: int) -> Floats:
         """Return the (2, 3) matrix from a `size`-pixel view of this square to the original."""
         cos, sin = self.side / size * math.cos(self.angle), self.side / size * math.sin(self.angle)

@@ -8,7 +8,7 @@ from PIL import Image, ImageOps
 
 from emotionet_udf.faces import alignment, mesh
 from emotionet_udf.faces.blazeface import Proposal
-from emotionet_udf.faces.detection import BLAZEFACE, NO_FACE, TURNED_AWAY, VIOLA_JONES, read_faces
+from emotionet_udf.faces.detection import BLAZEFACE, NO_FACE, TURNED_AWAY, VIOLA_JONES, find_faces, read_faces
 from emotionet_udf.faces.face import Crop
 from emotionet_udf.imaging.picture import Picture, Region
 from emotionet_udf.photos import examine
@@ -109,7 +109,10 @@ def test_a_small_face_beside_a_large_one_is_found():
     pair = Image.new("RGB", (800, 400))
     pair.paste(photo().resize((400, 400)))
     pair.paste(photo("hopper").resize((400, 400)), (400, 0))
-    assert len(faces_of(pair)) == 2
+    picture = Picture.of(np.asarray(pair))
+    small, large = find_faces(picture)
+    assert [face.x for face in find_faces(picture, known=[small])] == [large.x]
+    assert find_faces(picture, known=[small, large]) == []
 
 
 def test_a_portrait_anywhere_in_a_scene_is_found_once_and_fitted_as_on_its_own():
