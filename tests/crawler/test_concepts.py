@@ -85,3 +85,18 @@ def test_a_bad_setting_is_named(tmp_path, text, cause):
     (tmp_path / "s.toml").write_bytes(text)
     with pytest.raises(UserError, match=cause):
         WebSettings.load(tmp_path / "s.toml")
+
+
+@pytest.mark.parametrize(
+    ("word", "feelings"),
+    [
+        ("depressed", ["depression"]),
+        ("Bored", ["boredom"]),
+        ("anxious", ["anxiety"]),
+        ("proud", ["pride"]),
+        ("unhappy", ["sadness", "unhappiness"]),
+        ("unafraid", []),
+    ],
+)
+def test_an_adjective_names_its_feeling_and_never_the_opposite(word, feelings):
+    assert [name.partition(".")[0] for name in concepts.concepts_of(word) if "fearless" not in name] == feelings

@@ -20,6 +20,47 @@ _COMMON = 2  # a word's first senses, which a caption may be taken to mean
 # WordNet ties these to a feeling, which a caption hardly ever means.
 _EVERYDAY = {"close", "expected", "penitentiary", "quiet", "secure", "together", "wanted"}
 
+# The usual words for someone who has a feeling, where WordNet ties them to another sense or to none.
+_ADJECTIVES = {
+    "agitation.n.03": "agitated",
+    "amusement.n.01": "amused",
+    "annoyance.n.02": "annoyed",
+    "anxiety.n.02": "anxious stressed",
+    "apprehension.n.01": "apprehensive",
+    "boredom.n.01": "bored",
+    "captivation.n.02": "fascinated",
+    "cheerfulness.n.02": "cheerful",
+    "confusion.n.03": "confused",
+    "contempt.n.01": "disdainful scornful",
+    "depression.n.04": "depressed",
+    "despair.n.02": "despairing desperate",
+    "discouragement.n.01": "discouraged",
+    "dissatisfaction.n.01": "dissatisfied",
+    "distress.n.01": "distressed upset",
+    "downheartedness.n.01": "dejected",
+    "easiness.n.01": "relaxed",
+    "embarrassment.n.01": "embarrassed",
+    "envy.n.01": "envious",
+    "fear.n.01": "frightened",
+    "gloom.n.02": "gloomy",
+    "grief.n.01": "grieving heartbroken",
+    "guilt.n.02": "guilty",
+    "hate.n.01": "hateful",
+    "indignation.n.01": "indignant",
+    "jealousy.n.01": "jealous",
+    "misery.n.02": "miserable",
+    "moroseness.n.01": "sullen",
+    "panic.n.01": "panicked",
+    "pride.n.01": "proud",
+    "relief.n.01": "relieved",
+    "resentment.n.01": "resentful",
+    "satisfaction.n.01": "satisfied",
+    "shame.n.01": "ashamed",
+    "sorrow.n.02": "regretful",
+    "surprise.n.01": "startled",
+}
+_OPPOSITES = {"diffident", "insensitive", "unafraid", "unalarming", "unhappy"}  # an attribute has both its poles
+
 
 class _PlainFolder(WordNetCorpusReader):  # type: ignore[misc]
     """Princeton's own files, as Debian installs them."""
@@ -93,7 +134,9 @@ def _adjectives(synset: Any) -> Iterator[str]:
     """Yield "angry" for anger and "surprised" for surprise, but not "blue" for gloom: that is mostly a colour."""
     wordnet = installed()
     related = [form for lemma in synset.lemmas() for form in lemma.derivationally_related_forms()]
-    for form in (*related, *(attribute.lemmas()[0] for attribute in synset.attributes())):
+    poles = [attribute.lemmas()[0] for attribute in synset.attributes()]
+    yield from _ADJECTIVES.get(synset.name(), "").split()
+    for form in (*related, *(pole for pole in poles if pole.name() not in _OPPOSITES)):
         word, sense = form.name(), form.synset()
         # WordNet counts how often each sense occurred in a tagged corpus.
         usual = 3 * form.count() >= max(lemma.count() for lemma in wordnet.lemmas(word))
