@@ -2,10 +2,12 @@
 
 from http import HTTPStatus
 
+from emotionet_schemas.statuses import Status
+
 PRIVATE = "a loopback or private address, refused without --allow-private-hosts"
 DEFERRED = ": deferred until "  # in the detail of a URL that was not asked for, because its host is paused
 OVER_LIMIT = "over the limit of {} MB for a download"
-_TRANSIENT = {408, 425, 429}
+_TRANSIENT = {407, 408, 425, 429}
 
 
 class Failure(Exception):
@@ -20,15 +22,15 @@ class Failure(Exception):
 
 class Timeout(Failure):
     def __init__(self) -> None:
-        super().__init__("failed", "timed out: no whole reply within the deadline", transient=True)
+        super().__init__(Status.FAILED, "timed out: no whole reply within the deadline", transient=True)
 
 
 class Reset(Failure):
     def __init__(self) -> None:
-        super().__init__("failed", "connection reset", transient=True)
+        super().__init__(Status.FAILED, "connection reset", transient=True)
 
 
 def http_failure(status: int) -> Failure:
     """The phrase is ours, not the server's."""
     phrase = next((known.phrase for known in HTTPStatus if known == status), "")
-    return Failure("failed", f"HTTP {status} {phrase}".rstrip(), transient=status >= 500 or status in _TRANSIENT)
+    return Failure(Status.FAILED, f"HTTP {status} {phrase}".rstrip(), transient=status >= 500 or status in _TRANSIENT)

@@ -1,8 +1,9 @@
 """What a user may set about a crawl of the web."""
 
 import difflib
+import re
 import tomllib
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +33,8 @@ class WebSettings:
     sexual_concepts: bool = False
     contact: str = ""
     allow_private_hosts: bool = False
+    proxy: str = field(default="", repr=False)  # http://[user:password@]host:port
+    proxy_refuses_private_hosts: bool = False  # so that a name which only the proxy can resolve may be passed to it
     connections: int = 64  # downloads at once on each core
     host_connections: int = 2
     host_rate: float = 4.0  # requests a second
@@ -46,6 +49,8 @@ class WebSettings:
                 raise UserError(f"{name} must be between {least:,} and {most:,}, not {getattr(self, name)}")
         if not (self.contact.isascii() and self.contact.isprintable()):
             raise UserError("the contact goes into an HTTP header, so it must be one line of ASCII")
+        if self.proxy and not re.fullmatch(r"(?a)http://(?:\S+@)?(?:[\w.-]+|\[[0-9a-fA-F:]+\])(?::\d+)?/?", self.proxy):
+            raise UserError("the proxy must be an address such as http://proxy.example.org:3128")
 
     @classmethod
     def load(cls, file: Path | None, **options: Any) -> "WebSettings":

@@ -219,6 +219,11 @@ def test_tls_checks_the_certificate_and_its_name_and_keeps_the_deadline(sites, t
     assert results[f"{site.url}/0.jpg"] == PHOTO
     assert results[f"{site.url}/1.jpg"].detail.startswith("timed out")
     assert "mismatch" in results[f"{misnamed.url}/0.jpg"].detail
+    proxy = sites()
+    monkeypatch.setattr("emotionet_crawler.download.client.is_public", lambda address: address != "127.0.0.3")
+    results = download(photos_of(site, 2) + photos_of(misnamed, 1), deadline=1, proxy=proxy.url)
+    assert results[f"{site.url}/0.jpg"] == PHOTO and site.url.removeprefix("https://") in proxy.paths()
+    assert "timed out" in results[f"{site.url}/1.jpg"].detail and "mismatch" in results[f"{misnamed.url}/0.jpg"].detail
 
 
 def test_wikimedias_domains_share_one_budget_that_no_setting_raises():
@@ -244,13 +249,80 @@ def test_x_robots_tag(headers, rule):
     assert refusing_tag(headers) == rule
 
 
+NAMES = "api_key X-Amz-Signature sessionToken sasToken privateKey __token__ session_id PHPSESSID hmac rlkey oAuth pwd"
+
+
 @pytest.mark.parametrize(
     "url",
-    ["https://me:SECRET@h/a", "ftp://SECRET@h", "http://h/?api_key=SECRET&b=1", "http://h/?a=1&X-Amz-Signature=SECRET"],
+    [
+        *(f"http://h/a.jpg?w=1&{name}=SECRET&b=1" for name in NAMES.split()),
+        "https://me:SECRET@h/a",
+        "ftp://SECRET@h",
+        "https://me:SECRET/SECRET@h/a@2x.jpg",
+        "https://me:12/SECRET?#@h.test/a.jpg",
+        "http://h/a.jpg?hdnts=exp=1~acl=/*~hmac=SECRET",
+        "http://h/exp=1~hmac=SECRET/a.jpg",
+        "http://h/resize?url=https%3A%2F%2Fb.test%2Fa.jpg%3Ftoken%3DSECRET&w=1",
+        "http://h/resize?u=https%253A%252F%252Fme%253ASECRET%2540b.test%252Fa.jpg",
+        "http://h/fetch/https%3A%2F%2Fb.test%2Fa.jpg%3Ftoken%3DSECRET",
+        "http://h/a.jpg?any=k3J9xSECRETq8Lm2Zp0Wv7",
+    ],
 )
 def test_secrets_leave_a_url(url):
     stored = urls.without_secrets(url)
-    assert "SECRET" not in stored and urls.lacks_secrets(stored)
+    assert "SECRET" not in stored and urls.lacks_secrets(stored) and urls.without_secrets(stored) == stored
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "http://h:8080/a@2x.jpg?keyword=joy&author=Ann&design=3&passport=no&turkey=1&v=1699999999123456789012",
+        "http://localhost:80/@ann.test/a.jpg",
+        "https://h.test/images?q=tbn:ANd9GcR3xk2LmP9zq8Wv7Jt0&id=d41d8cd98f00b204e9800998ecf8427e",
+        "https://h.test/p/AF1QipPw9k3J9xq8Lm2Zp0Wv7AF1QipSig9k3J9xq8Lm2Zp0Wv7=s680-w680",
+        "https://h.test/_next/image?u=https%3A%2F%2Fb.test%2Fd41d8cd98f00b204e9800998ecf8427e%3Fw%3D3",
+    ],
+)
+def test_what_only_names_a_picture_is_kept(url):
+    assert urls.without_secrets(url) == url
+
+
+def test_a_password_with_a_slash_is_sent(sites):
+    site = sites()
+    assert list(download([site.url.replace("//", "//me:p/w@") + "/0.jpg"]).values()) == [PHOTO]
+    assert site.log[1].headers["Authorization"] == f"Basic {base64.b64encode(b'me:p/w').decode()}"
+
+
+def test_a_cookie_lasts_for_one_chain_of_redirects_and_stays_with_its_host(sites):
+    site, other = sites(), sites()
+    gate = reply(status=302, headers=[("Set-Cookie", "a=1"), ("Set-Cookie", "b=2; Path=/"), ("Location", "/0.jpg")])
+    onward = redirect(f"{other.url}/0.jpg")
+    site.routes["/0.jpg"] = lambda handler: (onward if handler.headers["Cookie"] == "a=1; b=2" else gate)(handler)
+    assert list(download(photos_of(site, 2), host_connections=1).values()) == [PHOTO] * 2
+    assert [visit.path for visit in site.log + other.log if visit.headers["Cookie"]] == ["/0.jpg"]
+
+
+def test_a_proxy_carries_only_what_the_guard_lets_through(sites, monkeypatch):
+    proxy, outside, inside = sites(), sites(), sites()
+    real = socket.getaddrinfo
+
+    def resolve(host, *more, **named):
+        if host.endswith(".test"):
+            raise socket.gaierror
+        return real(host, *more, **named)
+
+    monkeypatch.setattr(socket, "getaddrinfo", resolve)
+    monkeypatch.setattr("emotionet_crawler.download.client.is_public", lambda address: address == "127.0.0.2")
+    proxy.routes["/sneak.jpg"] = redirect(f"{inside.url}/a.jpg")
+    wanted = [f"{outside.url}/a.jpg", f"{outside.url}/sneak.jpg", f"{inside.url}/a.jpg", "http://unknown.test/a.jpg"]
+    through = {"allow_private_hosts": False, "proxy": proxy.url.replace("//", "//me:pw@")}
+    good, sneak, private, unknown = map(download(wanted, **through).get, wanted)
+    assert (good, sneak.status, private.status, outside.log, inside.log) == (PHOTO, "blocked", "blocked", [], [])
+    assert "proxy_refuses_private_hosts" in unknown.detail
+    assert {visit.headers["Host"] for visit in proxy.log} == {outside.url.removeprefix("http://")}
+    assert proxy.log[0].headers["Proxy-Authorization"] == f"Basic {base64.b64encode(b'me:pw').decode()}"
+    trusting = download(wanted[2:], proxy_refuses_private_hosts=True, **through)
+    assert (trusting[wanted[2]].status, trusting[wanted[3]]) == ("blocked", PHOTO)
 
 
 def test_urls_that_differ_in_a_key_stay_apart_and_others_stay_whole():

@@ -6,6 +6,7 @@ Tests name it as a plugin, for `sites`. It asserts nothing: PYTEST_DONT_REWRITE.
 import gzip
 import itertools
 import json
+import select
 import socket
 import struct
 import threading
@@ -70,6 +71,18 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.log.append(self.visit)
         usual = reply(PHOTO) if parts.path.endswith(".jpg") else reply(status=404)
         self.server.routes.get(parts.path, usual)(self)
+
+    def do_CONNECT(self):
+        """Be a proxy, for loopback only."""
+        self.server.log.append(Visit(self.path, {}, self.headers, self.client_address[1], time.time()))
+        host, port = self.path.split(":")
+        self.close_connection = True
+        if host.startswith("127."):
+            with socket.create_connection((host, int(port))) as far:
+                self.wfile.write(OK + b"\r\n")
+                other = {far: self.connection, self.connection: far}
+                while data := (near := select.select(other, [], [])[0][0]).recv(65536):
+                    other[near].sendall(data)
 
     def log_message(self, *_):
         pass

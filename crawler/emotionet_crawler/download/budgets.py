@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from emotionet_crawler.download.client import Reply
 from emotionet_crawler.failures import DEFERRED, Failure
 from emotionet_crawler.settings import WebSettings
+from emotionet_schemas.statuses import Status
 
 WIKIMEDIA = "wikimedia.org"
 _PROJECTS = "wikimedia wikipedia wiktionary wikibooks wikinews wikiquote wikisource wikiversity wikivoyage wikidata"
@@ -68,7 +69,7 @@ class Budget:
     def deferral(self, asked: bool = False) -> Failure:
         """Put a URL off until the pause ends. That is no attempt, unless the URL itself was `asked` and refused."""
         until = f"{datetime.fromtimestamp(self.next_at, UTC):%Y-%m-%d %H:%M} UTC"
-        return Failure("failed", f"{self.reason}{' until ' if asked else DEFERRED}{until}", True, self.next_at)
+        return Failure(Status.FAILED, f"{self.reason}{' until ' if asked else DEFERRED}{until}", True, self.next_at)
 
 
 def retry_after(header: str) -> float | None:

@@ -15,10 +15,11 @@ from protego import Protego
 from emotionet_crawler import urls
 from emotionet_crawler.download import robots
 from emotionet_crawler.download.budgets import Budget
-from emotionet_crawler.download.client import AGENT, Client, Reply, normalised
+from emotionet_crawler.download.client import AGENT, Client, Reply, normalised, with_cookies
 from emotionet_crawler.download.frontier import Frontier, Request, budget_of
 from emotionet_crawler.failures import OVER_LIMIT, Failure, Reset, Timeout, http_failure
 from emotionet_crawler.settings import WebSettings
+from emotionet_schemas.statuses import Status
 
 MAX_REDIRECTS = 10
 # A host gets the requests that its budget allows in this time. Beyond twice as long, it is too slow to wait for.
@@ -137,7 +138,7 @@ class Downloader:
         agents = (AGENT, request.also_as) if request.also_as else (AGENT,)
         allowed = not found.text or all(self._rules[origin].can_fetch(request.target, agent) for agent in agents)
         if found.failure or not allowed:
-            self._settle(request, found.failure or Failure("blocked", "disallowed by robots.txt"))
+            self._settle(request, found.failure or Failure(Status.BLOCKED, "disallowed by robots.txt"))
         return allowed and not found.failure
 
     def _slow_down(self, budget: Budget, delay: float) -> None:
@@ -152,7 +153,11 @@ class Downloader:
         answer: Reply | Exception
         try:
             answer = client.get(
-                request.target, self._settings.deadline - request.seconds, limit, not request.for_robots
+                request.target,
+                self._settings.deadline - request.seconds,
+                limit,
+                not request.for_robots,
+                request.cookies,
             )
         except Exception as error:  # noqa: BLE001 - the deciding thread raises all but a Failure again
             answer = error
@@ -182,9 +187,10 @@ class Downloader:
 
     def _follow(self, request: Request, reply: Reply) -> None:
         if request.redirects == (robots.MAX_REDIRECTS if request.for_robots else MAX_REDIRECTS):
-            self._settle(request, reply if request.for_robots else Failure("failed", "too many redirects"))
+            self._settle(request, reply if request.for_robots else Failure(Status.FAILED, "too many redirects"))
             return
         request.redirects += 1
+        request.cookies = with_cookies(request.cookies, request.target, reply)
         try:
             # Headers are read as Latin-1, so this gives back the server's own bytes.
             address = urljoin(request.target, quote(reply.headers["Location"], string.punctuation, "latin-1"))
@@ -202,10 +208,12 @@ class Downloader:
             return
         result = _image_in(answer, self._settings) if isinstance(answer, Reply) else answer
         if isinstance(result, Failure):
-            if request.mirror and result.status == "failed":
+            if request.mirror and result.status == Status.FAILED:
                 self._aim(Request(request.url, request.mirror), request.mirror)
                 return
-            detail = result.detail + (", after a redirect" if request.redirects and result.status == "blocked" else "")
+            detail = result.detail + (
+                ", after a redirect" if request.redirects and result.status == Status.BLOCKED else ""
+            )
             asked_to_wait = budget.next_at if budget and budget.refusals else None
             result = Failure(result.status, detail, result.transient, result.retry_at or asked_to_wait)
         self._results.append((request.url, result))
@@ -226,7 +234,7 @@ def _image_in(reply: Reply, settings: WebSettings) -> bytes | Failure:
     if not reply.ok:
         return http_failure(reply.status)
     if tag := robots.refusing_tag(reply.headers.getlist("X-Robots-Tag")):
-        return Failure("blocked", f"X-Robots-Tag: {tag}")
+        return Failure(Status.BLOCKED, f"X-Robots-Tag: {tag}")
     if reply.cut:
-        return Failure("too_large", OVER_LIMIT.format(f"{settings.max_megabytes:g}"))
+        return Failure(Status.TOO_LARGE, OVER_LIMIT.format(f"{settings.max_megabytes:g}"))
     return reply.body

@@ -9,6 +9,8 @@ import time
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+from requests.cookies import RequestsCookieJar
+
 from emotionet_crawler import urls
 from emotionet_crawler.download.budgets import Budget, budget_name
 from emotionet_crawler.download.robots import Robots
@@ -26,6 +28,7 @@ class Request:
     redirects: int = 0
     retried: bool = False
     seconds: float = 0.0
+    cookies: RequestsCookieJar | None = None  # those that its redirects have set
 
 
 @dataclass
