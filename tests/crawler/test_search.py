@@ -72,11 +72,12 @@ def test_the_older_versions_of_a_lone_file_are_not_walked(sites):
     assert len(site.log) == 2
 
 
-def test_maxlag_is_waited_out(sites, monkeypatch):
+@pytest.mark.parametrize("code", ["maxlag", "cirrussearch-too-busy-error"])
+def test_an_overloaded_wiki_is_waited_out(sites, monkeypatch, code):
     monkeypatch.setattr(budgets, "_FIRST_BACKOFF", 0.3)
     site = sites()
     source = services.commons(site, 1)
-    site.routes["/w/api.php"] = in_turn(api(lambda _: {"error": {"code": "maxlag"}}), site.routes["/w/api.php"])
+    site.routes["/w/api.php"] = in_turn(api(lambda _: {"error": {"code": code}}), site.routes["/w/api.php"])
     assert len(found(source)[0]) == 1
     assert site.log[1].started >= site.log[0].answered + 0.3
 
@@ -93,7 +94,7 @@ def test_searxng_searches_safely_and_ends_when_pages_repeat(sites):
     site.routes["/search"] = api(lambda _: {"results": [{"img_src": f"{site.url}/a.jpg"}, {"title": "no image"}]})
     hits, end, _ = found(f"searxng={site.url}/")
     assert (len(hits), end.cursor) == (1, None)
-    assert {visit.query["safesearch"] for visit in site.log} == {"2"}
+    assert {visit.query["safesearch"] for visit in site.log[1:]} == {"2"}
 
 
 @pytest.mark.parametrize(
@@ -115,6 +116,54 @@ def test_a_failed_source_is_not_an_empty_one(sites, empty_lake, answer, cause):
     assert column(empty_lake, "SELECT count(*) FROM searches WHERE status = 'exhausted'") == [8]
 
 
+def test_searxng_asks_only_engines_with_safe_search(sites):
+    site = sites()
+    source = services.searxng(site, 0)
+    first = [{"img_src": f"{site.url}/{name}.jpg", "engines": [name]} for name in ("qwant images", "pinterest")]
+    site.routes["/search"] = api(lambda query: {"results": first if query["pageno"] == "1" else []})
+    assert [hit.url for hit in found(source)[0]] == [f"{site.url}/qwant images.jpg"]
+    asked = [(visit.query.get("engines"), visit.query.get("categories")) for visit in site.log[1:]]
+    assert asked == [("bing images,qwant images,one page", None), ("bing images,qwant images", None)]
+    site.routes["/config"] = api(lambda _: {"engines": services.ENGINES[3:]})
+    assert "none of its image engines has safe search" in found(source)[2].detail
+
+
+@pytest.mark.parametrize(("silent", "exhausted"), [(1, True), (3, False)])
+def test_a_search_ends_when_the_engines_that_answer_have_no_more(sites, silent, exhausted):
+    site = sites()
+    source = services.searxng(site, 0)
+    suspended = [[engine["name"], "Suspended: CAPTCHA"] for engine in services.ENGINES[:silent]]
+    site.routes["/search"] = api(lambda _: {"results": [], "unresponsive_engines": suspended})
+    _, end, failure = found(source)
+    assert (end.cursor is None, failure is None) == (exhausted, exhausted)
+
+
+@pytest.mark.parametrize(
+    ("name", "width", "thumbnail"),
+    [
+        ("A.jpg", 960, "500px-A.jpg"),
+        ("A.JPG", 500, "330px-A.JPG"),
+        ("A%2C_b.png", 300, "250px-A%2C_b.png"),
+        ("A.jpg", 4000, "960px-A.jpg"),
+        ("A.jpg", None, "500px-A.jpg"),
+        ("A.tif", 800, "lossy-page1-500px-A.tif.jpg"),
+        ("%C3%A9" * 80 + ".jpg", 800, "500px-thumbnail.jpg"),
+    ],
+    ids=range(7),
+)
+def test_wikimedias_originals_are_never_asked_for(name, width, thumbnail):
+    original = f"https://upload.wikimedia.org/wikipedia/commons/4/4a/{name}"
+    about = {"thumburl": f"{original}?utm_content=thumbnail_unscaled", "url": original, "width": width}
+    answers = {
+        "commons": {"batchcomplete": True, "query": {"pages": [{"imageinfo": [about]}]}},
+        "openverse": {"results": [about]},
+        "searxng": {"results": [{"img_src": original, "resolution": f"{width} x 600"}], "engines": services.ENGINES},
+    }
+    for source, answer in answers.items():
+        [hit] = SERVICES[source].page(lambda *_, answer=answer: answer, "joy", {}).hits
+        assert hit.url == f"https://upload.wikimedia.org/wikipedia/commons/thumb/4/4a/{name}/{thumbnail}"
+
+
 def test_a_search_continues_where_it_stopped(sites, empty_lake):
     site = sites()
     source = services.commons(site, 130)
@@ -132,7 +181,7 @@ def test_a_long_retry_after_outlasts_the_run(sites, empty_lake):
     site.routes["/search"] = reply(status=429, headers={"Retry-After": "3600"})
     for _ in range(2):
         assert "deferred until" in search(empty_lake, f"searxng={site.url}", keywords="ab")
-    assert len(site.log) == 1
+    assert site.paths().count("/search") == 1
 
 
 def test_public_services_keep_their_own_pace_whatever_the_settings():
@@ -157,7 +206,7 @@ def test_a_wrong_source_is_explained(source, cause):
 
 
 KEYS = """query pages imageinfo index pageid url thumburl extmetadata Artist value continue iistart gsroffset error code
-    batchcomplete results page_count license mature img_src unresponsive_engines"""
+    batchcomplete results page_count license mature img_src unresponsive_engines engines engine width resolution"""
 names = st.sampled_from(KEYS.split())
 trees = st.recursive(
     st.none() | st.integers() | st.sampled_from(["", "x", "\ud800", "<b>&#99999999;"]),
@@ -168,9 +217,12 @@ trees = st.recursive(
 @settings(derandomize=True, deadline=None, database=None, max_examples=150)
 @given(st.dictionaries(names, trees, max_size=5))
 def test_any_json_is_a_page_or_a_failure(answer):
+    def ask(_, beside=""):
+        return {"engines": services.ENGINES} if beside else answer
+
     for service in SERVICES.values():
         try:
-            hits = service.page(lambda _: answer, "joy", {}).hits
+            hits = service.page(ask, "joy", {}).hits
         except Failure as failure:
             assert failure.detail.encode()
         else:

@@ -2,6 +2,15 @@
 
 from support.loopback import api
 
+ENGINES = [
+    {"name": "bing images", "categories": ["images", "web"], "enabled": True, "safesearch": True, "paging": True},
+    {"name": "qwant images", "categories": ["images"], "enabled": True, "safesearch": True, "paging": True},
+    {"name": "one page", "categories": ["images"], "enabled": True, "safesearch": True, "paging": False},
+    {"name": "pinterest", "categories": ["images"], "enabled": True, "safesearch": False, "paging": True},
+    {"name": "switched off", "categories": ["images"], "enabled": False, "safesearch": True, "paging": True},
+    {"name": "bing", "categories": ["general"], "enabled": True, "safesearch": True, "paging": True},
+]
+
 
 def commons(site, count, only=None):
     def answer(query):
@@ -44,5 +53,5 @@ def searxng(site, count, only=None):
         results = [{"img_src": f"{site.url}/searxng/{rank}.jpg", "url": site.url, "author": "Di"} for rank in ranks]
         return {"results": results, "unresponsive_engines": []}
 
-    site.routes["/search"] = api(answer)
+    site.routes |= {"/search": api(answer), "/config": api(lambda _: {"engines": ENGINES})}
     return f"searxng={site.url}"

@@ -4,8 +4,10 @@ import re
 from typing import Any
 
 from emotionet_crawler.failures import Failure
+from emotionet_crawler.sources import wikimedia
 from emotionet_crawler.sources.hits import Hit, at, items, text, without_markup
 from emotionet_crawler.sources.service import Ask, Cursor, Page, Service
+from emotionet_schemas.statuses import Status
 
 _QUERY = {
     "action": "query",
@@ -17,7 +19,7 @@ _QUERY = {
     "gsrlimit": 50,  # as many thumbnails as one request resolves
     "prop": "imageinfo",
     "iiprop": "url|size|mime|extmetadata",
-    "iiurlwidth": 960,  # one of the widths that Wikimedia serves
+    "iiurlwidth": wikimedia.WIDTHS[0],
     "iiextmetadatafilter": "Artist|Attribution|ImageDescription|LicenseShortName|LicenseUrl|ObjectName",
 }
 _REQUESTS_A_BATCH = 10
@@ -33,9 +35,9 @@ def _page(ask: Ask, keyword: str, cursor: Cursor) -> Page:
         if code := text(reply, "error", "code"):
             if code == "cirrussearch-offset-too-large":
                 return Page([], None)
-            raise Failure("failed", f"the API refused the search: {code[:80]}")
+            raise Failure(Status.FAILED, f"the API refused the search: {code[:80]}")
         if not {"query", "batchcomplete", "continue"} & reply.keys():
-            raise Failure("failed", "the answer is not MediaWiki's")
+            raise Failure(Status.FAILED, "the answer is not MediaWiki's")
         pages = at(reply, "query", "pages")
         for file in pages.values() if isinstance(pages, dict) else items(pages):
             if isinstance(file, dict):
@@ -63,8 +65,9 @@ def _hit(info: Any) -> Hit | None:
     url = text(info, "thumburl") or text(info, "url")
     if url is None:
         return None
+    # The `thumburl` of a file that is no wider than was asked for is its original.
+    address, _, query = wikimedia.thumbnail(url, at(info, "width")).partition("?")
     # The tracking parameters vary, and would make one file look like several.
-    address, _, query = url.partition("?")
     kept = re.sub(r"(?:^|&)utm_[^&]*", "", query).lstrip("&")
     return Hit(
         url=f"{address}?{kept}" if kept else address,

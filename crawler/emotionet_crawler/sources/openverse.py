@@ -3,8 +3,10 @@
 from typing import Any
 
 from emotionet_crawler.failures import Failure
+from emotionet_crawler.sources import wikimedia
 from emotionet_crawler.sources.hits import Hit, at, text
 from emotionet_crawler.sources.service import Ask, Cursor, Page, Service
+from emotionet_schemas.statuses import Status
 
 # Asking for more of either is answered with HTTP 401.
 _PAGE_SIZE, _DEPTH = 20, 240
@@ -17,7 +19,7 @@ def _page(ask: Ask, keyword: str, cursor: Cursor) -> Page:
     reply = ask({"q": query, "page": number, "page_size": _PAGE_SIZE, "mature": "false"})
     results, pages = reply.get("results"), reply.get("page_count")
     if not isinstance(results, list):
-        raise Failure("failed", "the answer is not Openverse's")
+        raise Failure(Status.FAILED, "the answer is not Openverse's")
     hits = [_hit(url, result) for result in results if (url := text(result, "url")) and not at(result, "mature")]
     more = isinstance(pages, int) and number < min(pages, _DEPTH // _PAGE_SIZE)
     return Page(hits, {"page": number + 1} if more else None)
@@ -27,7 +29,7 @@ def _hit(url: str, result: Any) -> Hit:
     code = text(result, "license")
     name = code and _LICENCES.get(code, f"CC {code.upper()}")
     return Hit(
-        url=url,
+        url=wikimedia.thumbnail(url, at(result, "width")),
         page=text(result, "foreign_landing_url"),
         caption=text(result, "title"),
         licence=name and f"{name} {text(result, 'license_version') or ''}".strip(),

@@ -5,21 +5,29 @@ import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
-from urllib.parse import urlencode, urlsplit
+from typing import Any, Protocol
+from urllib.parse import urlencode, urljoin, urlsplit
 
 from emotionet_crawler.download.budgets import Budget
 from emotionet_crawler.download.client import Client, Reply, normalised
 from emotionet_crawler.failures import Failure, http_failure
 from emotionet_crawler.settings import WebSettings
 from emotionet_crawler.sources.hits import Hit, at
+from emotionet_schemas.statuses import Status
 
 _TRIES = 3
 _MAX_BYTES = 16 << 20
 _SLOW_SECONDS = 1.0
+# MediaWiki's ways to say "not now", inside HTTP 200.
+_OVERLOADED = ("maxlag", "ratelimited", "cirrussearch-too-busy-error", "cirrussearch-backend-error")
 
 Cursor = dict[str, Any]
-Ask = Callable[[dict[str, Any]], Any]
+
+
+class Ask(Protocol):
+    def __call__(self, parameters: dict[str, Any], beside: str = "", /) -> Any: ...
+
+    def __hash__(self) -> int: ...
 
 
 @dataclass(frozen=True)
@@ -63,9 +71,10 @@ class Api(Client):
         self.anonymous = public and not settings.contact
         self.budget = Budget(1, max(service.gap if public else 0.0, 1 / settings.host_rate))
 
-    def ask(self, parameters: dict[str, Any]) -> Any:
-        """Return the JSON of the answer, or raise a Failure."""
-        url = normalised(f"{self.endpoint}{'&' if '?' in self.endpoint else '?'}{urlencode(parameters)}")
+    def ask(self, parameters: dict[str, Any], beside: str = "") -> Any:
+        """Return the JSON of the answer, or raise a Failure. `beside` names another page in the endpoint's folder."""
+        page, _, query = self.endpoint.partition("?")
+        url = normalised(f"{urljoin(page, beside)}?{'&'.join(filter(None, [query, urlencode(parameters)]))}")
         for _ in range(_TRIES):
             if self.budget.closed(self._settings.max_wait):
                 raise self.budget.deferral()
@@ -92,16 +101,18 @@ class Api(Client):
             answer = json.loads(reply.body)
         except (ValueError, RecursionError):
             answer = None
-        lagging = at(answer, "error", "code") in ("maxlag", "ratelimited")  # MediaWiki refuses inside HTTP 200
+        lagging = at(answer, "error", "code") in _OVERLOADED
         self.budget.heed(reply, overloaded=lagging)
         if lagging:
-            raise Failure("failed", f"the service is overloaded ({answer['error']['code']})", transient=True)
+            raise Failure(Status.FAILED, f"the service is overloaded ({answer['error']['code']})", transient=True)
         if not reply.ok:
             failure = http_failure(reply.status)
             hint = (
                 "give the address that it redirects to" if reply.status < 400 else self.service.hints.get(reply.status)
             )
-            raise Failure("failed", "; ".join(filter(None, [failure.detail, hint])), failure.transient)
+            raise Failure(Status.FAILED, "; ".join(filter(None, [failure.detail, hint])), failure.transient)
         if not isinstance(answer, dict):
-            raise Failure("failed", "the answer is over 16 MB" if reply.cut else "the answer is not the API's JSON")
+            raise Failure(
+                Status.FAILED, "the answer is over 16 MB" if reply.cut else "the answer is not the API's JSON"
+            )
         return answer
