@@ -1,8 +1,9 @@
 """URL lists as data sets ship them and as people save them. No JVM, and no request."""
 
 import gzip
-import json
+import io
 import random
+import zipfile
 
 import openpyxl
 import pyarrow as pa
@@ -17,7 +18,7 @@ from emotionet_crawler.vocabulary import concepts
 from emotionet_crawler.vocabulary.captions import Matcher
 from emotionet_jobs.stages.crawl import list_files
 from emotionet_schemas.errors import UserError
-from emotionet_schemas.statuses import EXPLICIT, NO_FACES
+from emotionet_schemas.statuses import EXPLICIT, NO_FACES, OPTED_OUT
 from support.list_samples import shard, wat
 
 A, B = "http://a.test/1.jpg", "https://b.test/w_3,h_2/2.jpg?x=1;y=2"
@@ -59,7 +60,7 @@ def test_commas_in_a_bare_url_do_not_split_it(tmp_path, text):
 
 def test_a_caption_or_a_stray_line_is_not_taken_for_the_header(tmp_path):
     assert [hit.url for hit in hits_of(tmp_path / "cc3m.tsv", f"a man, image, sad\t{A}\njoy\t{B}")] == [A, B]
-    assert [hit.url for hit in hits_of(tmp_path / "joined.txt", f"{A}\nurl\n{B}")] == [A, "url", B]
+    assert [hit.url for hit in hits_of(tmp_path / "joined.txt", f"{A}\nurl\n{B}")] == [A, B]
 
 
 def test_a_stray_quote_in_raw_tsv_swallows_no_row(tmp_path):
@@ -118,6 +119,8 @@ def test_a_wat_file_gives_its_images_with_their_alt_text(tmp_path):
         ("a.csv", f"caption,url\nsad, tired,{A}\n", "line 2: more cells"),
         ("a.txt.gz", gzip.compress(b"x" * 50_000_000, 1), "over the limit of 4,000,000"),
         ("a.txt.gz", gzip.compress(f"{A}\n".encode() * 999)[:-20], "cannot read"),
+        ("a.csv", "url,caption\n1.jpg,joy\n", "has no URL in its first rows"),
+        ("a.tsv", "http://a.test/page\thttp://b.test/other\n", "cannot tell which column"),
         ("a.parquet", "url", "as Parquet"),
         ("a.xlsx", "url", "not an Excel workbook"),
         ("a.wat", "url\n", "not a WAT file"),
@@ -183,13 +186,177 @@ def test_a_mangled_file_is_read_or_refused_but_never_crashes(tmp_path, name):
         "a.wat": gzip.decompress(wat(A, [{"path": "IMG@/src", "url": "a.jpg", "alt": "joy"}])),
         "a.tar": shard([{"url": A, "caption": "joy"}], image=b"x")[:5000],
     }.get(name) or path.read_bytes()
+    clean = hits_of(path, whole)
+    assert clean[0].url.startswith("http://a.test/")
     for _ in range(ROUNDS):
         mangled = bytearray(whole)
         for _ in range(dice.randint(1, 3)):
             at = dice.randrange(len(mangled))
             mangled[at : at + dice.choice([0, 1, 1, 1, 9])] = [dice.choice(b'",\t\n\r\0\xff:{[9 ')]
         try:
-            outcomes.add(bool(json.dumps([vars(hit) for hit in hits_of(path, bytes(mangled))])))
-        except UserError:
-            outcomes.add(False)
-    assert outcomes == {True, False}
+            hits = hits_of(path, bytes(mangled))
+        except UserError as error:
+            assert name in str(error)
+            outcomes.add("refused")
+        else:
+            # Three changed bytes can add no more rows, and leave only text that the lake can store.
+            assert len(hits) <= len(clean) + 3
+            assert all(hit.url and "".join(filter(None, vars(hit).values())).encode() for hit in hits)
+            assert hits == clean or name != "a.xlsx"  # a zip has checksums
+            outcomes.add("whole" if hits == clean else "changed")
+    assert "refused" in outcomes and outcomes & {"whole", "changed"}
+
+
+def read(path, content=None, *fields):
+    return [tuple(getattr(hit, field) for field in fields) for hit in hits_of(path, content)]
+
+
+def chosen(path):
+    return next(list_files.Part(path).batches()).schema.metadata[b"columns"].decode()
+
+
+@pytest.mark.parametrize("name", ["is_nsfw", "nsfw_score", "NSFW flag", "isExplicit", "pUnsafe"])
+def test_any_flag_column_marks_rows_as_explicit(tmp_path, name):
+    values = {"True": EXPLICIT, "1": EXPLICIT, "0,93": EXPLICIT, "0.2": None, "1e-3": None, "False": None, "": None}
+    text = f"url;not_nsfw;nsfw;{name}\n" + "".join(f"{A};1;UNLIKELY;{value}\n" for value in values)
+    assert [hit.screened for hit in hits_of(tmp_path / "a.csv", text)] == list(values.values())
+
+
+def test_a_flag_counts_under_any_name_for_the_urls_and_in_a_shard(tmp_path):
+    assert read(tmp_path / "a.csv", f"Bild,nsfw\n{A},yes\n", "url", "screened") == [(A, EXPLICIT)]
+    samples = [{"url": A, "NSFW": "NSFW"}, {"url": A, "NSFW": "UNLIKELY", "punsafe": None}, {"url": A, "punsafe": 0.9}]
+    assert [hit.screened for hit in hits_of(tmp_path / "a.tar", shard(samples))] == [EXPLICIT, None, EXPLICIT]
+
+
+@pytest.mark.parametrize(
+    ("metas", "headers", "screened"),
+    [
+        ([{"name": "ROBOTS", "content": "index, NoImageAI"}], {}, OPTED_OUT),
+        ([{"content": "1"}, {"name": "CCBot", "content": "noai"}], {}, OPTED_OUT),
+        ([], {"x-robots-tag": "noai"}, OPTED_OUT),
+        ([], {"X-Robots-Tag": ["noarchive", "max-snippet: 5, noimageai"]}, OPTED_OUT),
+        ([{"name": "description", "content": "noai"}], {"X-Robots-Tag": "otherbot: noai"}, None),
+    ],
+)
+def test_the_images_of_a_page_that_opts_out_are_flagged(tmp_path, metas, headers, screened):
+    content = wat(A, [{"path": "IMG@/src", "url": B}], metas=metas, headers=headers)
+    assert read(tmp_path / "a.wat.gz", content, "url", "screened") == [(B, screened)]
+
+
+PAGE, CC_BY = "https://a.test/photos/ann/77", "https://creativecommons.org/licenses/by/2.0/"
+CREDIT = ("url", "page", "caption", "licence", "licence_url", "author")
+
+
+def test_open_images_is_read_by_its_header(tmp_path):
+    text = (
+        "ImageID,Subset,OriginalURL,OriginalLandingURL,License,AuthorProfileURL,Author,Title,OriginalSize,OriginalMD5,"
+        f"Thumbnail300KURL,Rotation\n4fa8054781a4c382,train,{A},{PAGE},{CC_BY},https://a.test/people/ann/,Ann,Joy,"
+        "4405052,KFukvivpCM5QXl5SqKe41g==,http://a.test/1_z.jpg,0.0\n"
+    )
+    assert read(tmp_path / "a.csv", text, *CREDIT) == [(A, PAGE, "Joy", "CC BY 2.0", CC_BY, "Ann")]
+    assert chosen(tmp_path / "a.csv").startswith("URL from 'OriginalURL', caption from 'Title', page from 'OriginalL")
+
+
+@pytest.mark.parametrize("front", [[], ["0", "abc123"]])
+def test_yfcc100m_is_read_by_its_layout(tmp_path, front):
+    row = ["77", "1@N00", "Ann+B", "2008-01-01 10:00:00.0", "1199", "Canon+EOS", "So+happy", "%3Cb%3Ecaf%C3%A9", "tag"]
+    row = [*front[:1], *row[:1], *front[1:], *row[1:], "", "", "", "", PAGE, A, "Attribution License", CC_BY]
+    text = "".join("\t".join([*row, "1", "2", "ab12", "cd34", "jpg", video]) + "\n" for video in "01")
+    assert read(tmp_path / "a.tsv", text, *CREDIT) == [
+        (A, PAGE, "So happy café", "Attribution License", CC_BY, "Ann B")
+    ]
+
+
+def test_unsplash_gives_the_image_and_not_its_page(tmp_path):
+    columns = {"photo_url": PAGE, "photo_image_url": "https://i.test/photo-1", "photo_description": ""}
+    columns |= {"photographer_username": "ann", "ai_description": "a sad man"}
+    pq.write_table(pa.Table.from_pylist([columns]), tmp_path / "a.parquet")
+    text = "\n".join(map("\t".join, (columns, columns.values())))
+    expected = [("https://i.test/photo-1", PAGE, "a sad man", None, None, "ann")]
+    assert read(tmp_path / "a.tsv", text, *CREDIT) == read(tmp_path / "a.parquet", None, *CREDIT) == expected
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"url,src,title\n{PAGE},{A},joy",
+        f"image,link,page,title\n1.jpg,{A},{PAGE},joy",
+        f"d41d8cd98f00b204e9800998ecf8427e\t{PAGE}\t{A}\t2020-01-01 10:00\tCC BY 2.0\tjoy",
+    ],
+)
+def test_the_cells_tell_the_image_from_the_page_and_the_caption_from_a_hash(tmp_path, text):
+    assert read(tmp_path / "a.csv", text, "url", "page", "caption") == [(A, PAGE, "joy")]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (f"{A}\t2019\n{B}\tjoy", [(A, "2019"), (B, "joy")]),
+        (f"{A}\n{B}\tjoy", [(A, None), (B, "joy")]),
+        (f"{A},\n{A},joy", [(A, None), (A, "joy")]),
+        (f"{A}\n{A},joy", [(A, None), (A, "joy")]),
+        (f"{A}\t1\n{B}\t2", [(A, None), (B, None)]),
+        ("http://a.test/1,joy", [("http://a.test/1", "joy")]),
+        ("http://a.test/?id=1;joy\nhttp://a.test/2;7", [("http://a.test/?id=1", "joy"), ("http://a.test/2", "7")]),
+        ("http://a.test/1?auto=compress,format", [("http://a.test/1?auto=compress,format", None)]),
+        (f"url,caption\n{A},joy\n{B},fear", [(A, "joy"), (B, "fear")]),
+        (f"{A}?w=1&amp;h=2&amp;amp;copy=3&#038;d", [(f"{A}?w=1&h=2&copy=3&d", None)]),
+        (f"url,caption,n\n{A},joy,1\nTotal,,1\nTotal: 1 image,,,\nn/a,,\n,Sum,1,1", [(A, "joy")]),
+        (f"url\n{A}\nwww.a.test/2", [(A, None), ("www.a.test/2", None)]),
+    ],
+)
+def test_a_list_is_read_as_its_writer_meant(tmp_path, text, expected):
+    assert read(tmp_path / "a.txt", text, "url", "caption") == expected
+
+
+def test_a_list_beside_a_shard_is_read_too(tmp_path):
+    for name in ("00000.tar", "00000.parquet", "more.csv", "more.parquet"):
+        (tmp_path / name).touch()
+    assert [file.name for file in list_files.files_of(tmp_path)] == ["00000.tar", "more.csv", "more.parquet"]
+
+
+@pytest.mark.parametrize(
+    ("megabytes", "cause"), [(40, "unpacks to 40 MB, over the limit"), (9, "a cell over the limit")]
+)
+def test_a_workbook_with_a_giant_cell_is_refused(tmp_path, megabytes, cause):
+    book = openpyxl.Workbook()
+    book.active.append([A, "giant"])
+    book.save(small := io.BytesIO())
+    with zipfile.ZipFile(small) as old, zipfile.ZipFile(tmp_path / "a.xlsx", "w", zipfile.ZIP_DEFLATED) as new:
+        for name in old.namelist():
+            new.writestr(name, old.read(name).replace(b"giant", b"x" * (megabytes << 20)))
+    with pytest.raises(UserError, match=cause):
+        hits_of(tmp_path / "a.xlsx")
+
+
+@pytest.mark.parametrize("name", ["a.tsv.gz", "a.parquet"])
+def test_batches_of_long_captions_are_bounded_by_bytes(tmp_path, name):
+    caption = "joy " * 2500
+    pq.write_table(pa.table({"url": [A] * 3000, "text": [caption] * 3000}), tmp_path / "a.parquet")
+    (tmp_path / "a.tsv.gz").write_bytes(gzip.compress(f"{A}\t{caption}\n".encode() * 3000, 1))
+    batches = list(list_files.Part(tmp_path / name).batches())
+    assert sum(map(len, batches)) == 3000 and max(batch.nbytes for batch in batches) < 12 << 20
+
+
+@seeded
+@given(st.lists(st.sampled_from([*'aa,,\t\t"" \né\ufeff', '","', "a,b\n", "a\tb\n"])).map("".join), st.integers(1, 30))
+def test_arrow_reads_what_python_reads_wherever_a_block_ends(text, block):
+    def by_arrow(separator):
+        blocks = tabular.read_blocks(io.BytesIO(text.encode()), "t")
+        batches = tabular.read_columns(blocks, 1, "t", separator, 2, [0, 1], lambda _, cells: [*cells, ""][:2])
+        return [(row.pop("line"), list(row.values())) for batch in batches for row in batch.to_pylist()]
+
+    def by_python(separator):
+        rows = tabular.later_rows(tabular.read_lines(io.BytesIO(text.encode()), "t"), "t", separator, 2)
+        return [(number, [*cells, ""][:2]) for number, cells in rows]
+
+    def outcome(reader, separator):
+        try:
+            return [row for row in reader(separator) if any(row[1])]
+        except UserError as error:
+            return str(error)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(tabular, "_BLOCK", block)
+        for separator in ",\t":
+            assert outcome(by_arrow, separator) == outcome(by_python, separator)

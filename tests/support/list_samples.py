@@ -8,9 +8,10 @@ import tarfile
 from support.loopback import PHOTO
 
 
-def wat(page, links, base=None):
-    markup = {"Links": links} | ({"Head": {"Base": base}} if base else {})
-    payload = {"HTTP-Response-Metadata": {"HTML-Metadata": markup}}
+def wat(page, links, base=None, metas=None, headers=None):
+    head = {"Base": base, "Metas": metas}
+    markup = {"Links": links} | ({"Head": head} if base or metas else {})
+    payload = {"HTTP-Response-Metadata": {"HTML-Metadata": markup, "Headers": headers or {}}}
     envelope = {"WARC-Header-Metadata": {"WARC-Target-URI": page}, "Payload-Metadata": payload}
     records = [("warcinfo", "software: test"), ("metadata", '{"Envelope": {}}')]
     records.append(("metadata", json.dumps({"Envelope": envelope})))

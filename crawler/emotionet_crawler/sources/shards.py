@@ -4,10 +4,14 @@ import itertools
 import json
 import tarfile
 from collections.abc import Iterator
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
+import pyarrow as pa
+
+from emotionet_crawler.sources import columns
 from emotionet_crawler.sources.hits import Hit, text
 from emotionet_schemas.errors import UserError
+from emotionet_schemas.statuses import EXPLICIT
 
 _IMAGES = ("jpg", "jpeg", "png", "webp")
 _MAX_JSON_BYTES = 1 << 20
@@ -30,9 +34,16 @@ def read_shard(file: BinaryIO, name: str) -> Iterator[Hit]:
                         licence=text(about, "licence") or text(about, "license") or text(about, "LICENSE"),
                         author=text(about, "author") or text(about, "creator"),
                         mirror=f"{name}#{image.offset_data}+{image.size}",
+                        screened=EXPLICIT if _is_explicit(about) else None,
                     )
     except (tarfile.TarError, ValueError, RecursionError):
         raise UserError(f"{name} is damaged, or is not an uncompressed tar shard") from None
+
+
+def _is_explicit(about: dict[str, Any]) -> bool:
+    """img2dataset copies the columns of its list that it is asked to."""
+    flags = [ascii(value).strip("'") for name, value in about.items() if columns.is_flag(name)]
+    return bool(flags) and any(columns.raised(pa.array(flags)).to_pylist())
 
 
 def _read(archive: tarfile.TarFile, member: tarfile.TarInfo | None) -> str | None:

@@ -2,53 +2,67 @@
 
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Sequence
+import statistics
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import partial, reduce
 from typing import Any, BinaryIO
+from urllib.parse import unquote_plus
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from emotionet_crawler.sources import tabular
-from emotionet_crawler.sources.hits import MAX_TEXT, Hit
+from emotionet_crawler.sources import columns, tabular
+from emotionet_crawler.sources.columns import IMAGE_SUFFIX, URL, Layout, has_url
+from emotionet_crawler.sources.hits import MAX_TEXT, Hit, without_markup
+from emotionet_crawler.sources.tabular import Cells
 from emotionet_schemas.errors import UserError
 from emotionet_schemas.statuses import EXPLICIT, NO_FACES
 
-CHUNK_ROWS = 20_000
-# The names of each role's column, best first, in lower case and without spaces or punctuation.
-_ROLES = {
-    "url": "imageurl imgurl photourl photoimageurl url urls imagelink link image imgsrc src uri",
-    "caption": "caption text alt alttext description title keyword query",
-    "page": "pageurl page foreignlandingurl",
-    "licence": "licence license",
-    "licence_url": "licenceurl licenseurl",
-    "author": "author creator artist photographer",
-    "mirror": "urlorig",
-    "faces": "numfaces facebboxes",
-}
-_EXPLICIT_COLUMNS = ("nsfw", "punsafe", "nsfwscoreopennsfw2", "nsfwscoregantman")
-_EXPLICIT_SCORE = 0.5
-_EMOTIONET_COLUMNS = 62
-_URL = r"""['"<]?[a-zA-Z][a-zA-Z0-9+.-]*://"""
-# A URL may hold commas. It is followed by a cell only if a word comes after a file's name, or another URL does.
-_URL_THEN_CELL = re.compile(r"(?i)[,;|](?:\s|\"|https?://)|\.(?:jpe?g|png|webp|gif)\s*[,;|][^/=]*$|[,;|][^/=]* [^/=]*$")
+CHUNK_ROWS, CHUNK_BYTES = 20_000, 8 << 20
+_SAMPLE_ROWS = 500
+_PARQUET_ROWS = 1000  # their size is not known until they are read
 _WANTED = "a URL, or a header with a column named url"
+# A URL may hold commas. A cell follows it if the comma comes before a space, a quote or a URL, after a file's name,
+# or before words alone. Words that continue a parameter, as in ?auto=compress,format, are part of the URL.
+_URL_THEN_CELL = re.compile(
+    rf"(?i)[,;|](?:\s|\"|https?://|$)|{IMAGE_SUFFIX}\s*[,;|][^/=]*$|[,;|][^/=]* [^/=]*$|[,;|](?:[^\W\d_]|['-])+[.!?]*$"
+)
+_WORDS_OF_A_PARAMETER = re.compile(r"[?&]\w+=[a-z]+(?:,[a-z]+)+$")
+_REST_OF_A_URL = re.compile(rf"(?!{URL})[^\s/=]*(?:[/=]\S*|{IMAGE_SUFFIX})")
+# Such a cell gets an outcome even if it cannot be fetched. Any other, like "Total" or "n/a", is no entry of the list.
+_ADDRESS = re.compile(r"(?s)(?!#|```)(?:.*://|data:|/|\S*\.[^\W\d]{2})")
+_AMPERSAND = re.compile(r"&(?:amp;|#0*38;|#x0*26;)+")
+_CREATIVE_COMMONS = re.compile(r"creativecommons\.org/(?:licenses/(by[a-z-]*)|publicdomain/zero)/([0-9.]+)")
 
-# A batch has a text column for each role that the file has, and `rank`, the row's number.
+# A batch has a text column for each role that the file has, and `rank`, the row's number. Its schema's metadata says
+# which `columns` these are.
 Batches = Iterator[pa.RecordBatch]
 
 
 def read_parquet(file: BinaryIO, name: str, row_groups: Sequence[int] | None = None) -> Batches:
     """Read only the columns that have a role, of all row groups or of a run of them."""
     parquet = pq.ParquetFile(file, pre_buffer=False, buffer_size=1 << 20)
-    names = parquet.schema_arrow.names
-    roles = {role: names[index] for role, index in _roles(names).items()}
-    if "url" not in roles:
-        raise UserError(f"{name} has no column named url, only {', '.join(names[:20])}")
+    header = [field.name for field in parquet.schema_arrow if columns.may_matter(field.name) and _is_plain(field)]
+    if not header:
+        raise UserError(f"{name} has no column named url, only {', '.join(parquet.schema_arrow.names[:20])}")
+    # From the file's start, so that every task makes the same choice.
+    first = itertools.islice(parquet.iter_batches(_SAMPLE_ROWS, columns=header, use_threads=False), 1)
+    texts = ([_as_text(batch[column]).fill_null("").to_pylist() for column in header] for batch in first)
+    layout = columns.layout_of(header, [list(row) for cells in texts for row in zip(*cells, strict=True)], name)
+    roles = {role: header[at] for role, at in layout.places.items()}
     rank = 1 + sum(parquet.metadata.row_group(group).num_rows for group in range(row_groups[0] if row_groups else 0))
-    for batch in parquet.iter_batches(CHUNK_ROWS, row_groups, list(roles.values()), use_threads=False):
-        columns = {role: _as_text(batch[column]) for role, column in roles.items()}
-        yield pa.record_batch(columns | {"rank": pa.array(range(rank, rank + batch.num_rows), pa.int64())})
-        rank += batch.num_rows
+    batches = parquet.iter_batches(_PARQUET_ROWS, row_groups, list(roles.values()), use_threads=False)
+    for chunk in _chunks(batches, len, lambda batch: batch.nbytes):
+        rows = pa.concat_batches(chunk)
+        ranks = pa.array(range(rank, rank := rank + rows.num_rows), pa.int64())
+        yield _batch(layout, {role: _as_text(rows[column]) for role, column in roles.items()} | {"rank": ranks})
+
+
+def _is_plain(field: pa.Field) -> bool:
+    """Tell a column of single values, or of a face's boxes. One named image may hold the pixels."""
+    return "bboxes" in field.name.lower() or "faces" in field.name.lower() or not pa.types.is_nested(field.type)
 
 
 def _as_text(column: pa.Array) -> pa.Array:
@@ -60,122 +74,155 @@ def _as_text(column: pa.Array) -> pa.Array:
 
 def read_text(file: BinaryIO, name: str) -> Batches:
     """Read delimited text with a header, or without one as CC12M, CC3M and EmotioNet come, or a URL on each line."""
-    lines = tabular.read_lines(file, name)
-    head = list(itertools.islice(lines, tabular.MAX_TITLE_LINES + 1))
-    lines = itertools.chain(head, lines)
+    blocks = tabular.read_blocks(file, name)
+    lines = next(blocks, "").split("\n")
+    head = list(enumerate((f"{line}\n" for line in lines[: tabular.MAX_TITLE_LINES + _SAMPLE_ROWS]), 1))
+    above_urls = itertools.takewhile(lambda line: not re.match(URL, line[1]), head)
     try:
-        above_urls = itertools.takewhile(lambda line: not re.match(_URL, line[1]), head)
-        next(tabular.split_rows(above_urls, name, _is_header, _WANTED))
+        start, header, separator = tabular.first_row(above_urls, name, columns.names_urls, _WANTED)
     except UserError:
-        separator = _separator([line for _, line in head if re.search(_URL, line)])
-        return _batches(tabular.split_rows(lines, name, _has_url, _WANTED, separator), name, separator)
-    return _batches(tabular.split_rows(lines, name, _is_header, _WANTED), name, ",")
-
-
-def read_workbook(file: BinaryIO, name: str) -> Batches:
-    """Read every sheet that has URLs."""
-    for rows in tabular.read_sheets(file, name, lambda cells: _is_header(cells) or _has_url(cells), _WANTED):
-        yield from _batches(rows, name, " ")
-
-
-def _roles(names: Sequence[str]) -> dict[str, int]:
-    plain = [re.sub(r"[\W_]", "", name.lower()) for name in names]
-    roles = {}
-    for role, known in (_ROLES | {column: column for column in _EXPLICIT_COLUMNS}).items():
-        if matches := [plain.index(name) for name in known.split() if name in plain]:
-            roles[role] = matches[0]
-    return roles
-
-
-def _has_url(cells: Sequence[str]) -> bool:
-    return any(re.match(_URL, cell) for cell in cells)
-
-
-def _is_header(cells: Sequence[str]) -> bool:
-    return "url" in _roles(cells) and not any("://" in cell for cell in cells) and not cells[0].startswith("# ")
+        separator = _separator([line.rstrip("\n") for _, line in head if re.search(URL, line[:MAX_TEXT])])
+        start = tabular.first_row(iter(head), name, has_url, _WANTED, separator)[0] - 1
+        above = tabular.later_rows(iter([line for line in head[:start] if line[1].strip()][-1:]), name, separator, 1)
+        header = next((cells for _, cells in above if columns.names_any(cells)), [])
+    sample: list[Cells] = []
+    with suppress(UserError):  # the head may end inside a cell, and a real fault is met again below
+        for _, cells in tabular.later_rows(iter(head[start:]), name, separator, len(header) or 2):
+            sample.append(cells)
+    widths = [len(cells) for cells in sample if len(cells) > 1 and has_url(cells)] or [1]
+    # Commas that were not quoted make some rows wider than the table. Tabs do not.
+    width = len(header) or (max(widths) if separator == "\t" else min(statistics.multimode(widths)))
+    layout = columns.layout_of(header, sample if header else [cells[:width] for cells in sample], name)
+    body = itertools.chain(["\n".join(lines[start:])], blocks)
+    fit = partial(_fitted, layout, width, separator, name)
+    for rows in tabular.read_columns(body, start + 1, name, separator, width, [*layout.places.values()], fit):
+        yield _batch(layout, dict(zip([*layout.places, "rank"], rows.columns, strict=True)))
 
 
 def _separator(lines: Sequence[str]) -> str:
     """Tell the separator of a list that has no header from lines that hold URLs. A tab stands for none too."""
     votes = []
-    for line in lines:
-        before = re.search(rf"([,;|])\s*{_URL}", line) if not re.match(rf"\s*{_URL}", line) else None
-        after = _URL_THEN_CELL.search(line[:2000]) and re.search(r"""(?:"[^"]*")?[^,;|]*([,;|])""", line)
-        votes.append(match[1] if "\t" not in line and (match := before or after) else "\t")
+    for line in (_AMPERSAND.sub("&", line[:2000]) if "\t" not in line else "\t" for line in lines):
+        before = re.search(rf"([,;|])\s*{URL}", line) if not re.match(rf"\s*{URL}", line) else None
+        has_cell = _URL_THEN_CELL.search(line) and not _WORDS_OF_A_PARAMETER.search(line)
+        if match := before or (has_cell and re.search(r"""(?:"[^"]*")?[^,;|]*([,;|])""", line)):
+            votes.append(match[1])
+        elif re.search(r"\t|[,;|](?![0-9]+$)", line):  # a line with no mark, or only a number after it, cannot tell
+            votes.append("\t")
     return max("\t,;|", key=votes.count)
 
 
-def _batches(rows: Iterator[tuple[int, list[str]]], name: str, separator: str) -> Batches:
-    _, first = start = next(rows)
-    if _is_header(first):
-        roles = _roles(first)
-    else:
-        rows, roles = itertools.chain([start], rows), _roles_by_position(first)
-    width, places = len(first), list(roles.values())
+def read_workbook(file: BinaryIO, name: str) -> Batches:
+    """Read every sheet that has URLs."""
+    found = False
+    for rows in tabular.read_sheets(file, name, _starts_a_sheet, _WANTED):
+        head = list(itertools.islice(rows, _SAMPLE_ROWS))
+        above_urls = itertools.takewhile(lambda row: not has_url(row[1][:1]), head)
+        after_header = (at for at, (_, cells) in enumerate(above_urls, 1) if columns.names_urls(cells))
+        start = next(itertools.chain(after_header, (at for at, row in enumerate(head) if has_url(row[1]))), None)
+        if start is None:
+            continue
+        found, above = True, head[start - 1][1] if start else []
+        header = above if _starts_a_sheet(above) else []
+        sample = [cells for _, cells in head[start:]]
+        layout, width = columns.layout_of(header, sample, name), max(map(len, [header, *sample]))
+        picked = (
+            [*((cells + [""] * width)[at][:MAX_TEXT] for at in layout.places.values()), number]
+            for number, cells in itertools.chain(head[start:], rows)
+        )
+        for chunk in _chunks(picked, lambda _: 1, lambda row: sum(map(len, row[:-1]))):
+            arrays = map(pa.array, zip(*chunk, strict=True))
+            yield _batch(layout, dict(zip([*layout.places, "rank"], arrays, strict=True)))
+    if not found:
+        raise UserError(f"no sheet of {name} starts with {_WANTED}")
 
-    def picked(number: int, cells: list[str]) -> list[Any]:
-        if len(cells) < width:
-            cells += [""] * (width - len(cells))
-        elif len(cells) > width and any(cells[width:]):
-            if roles.get("caption") == width - 1:  # its commas were not quoted
-                cells[width - 1] = f"{separator} ".join(filter(None, cells[width - 1 :]))
-            elif width > 1:
-                raise UserError(f"{name}, line {number}: more cells than the first row has; quote those with commas")
-        return [*(cells[place][:MAX_TEXT] for place in places), number]
 
-    kept = itertools.starmap(picked, rows)
-    while chunk := list(itertools.islice(kept, CHUNK_ROWS)):
-        yield pa.record_batch([pa.array(column) for column in zip(*chunk, strict=True)], [*roles, "rank"])
+def _starts_a_sheet(cells: Cells) -> bool:
+    return columns.names_urls(cells) or columns.names_any(cells) or has_url(cells)
 
 
-def _roles_by_position(cells: Sequence[str]) -> dict[str, int]:
-    url, *more = (index for index, cell in enumerate(cells) if _has_url([cell]))
-    if more and len(cells) >= _EMOTIONET_COLUMNS:
-        return {"url": url, "mirror": more[0]}
-    # An id or a size is no caption. An empty cell may be one, if there is no better.
-    words = [index for index, cell in enumerate(cells) if index not in (url, *more) and not cell.isdecimal()]
-    return {"url": url} | ({"caption": max(words, key=lambda index: len(cells[index]))} if words else {})
+def _fitted(layout: Layout, width: int, separator: str, name: str, number: int, cells: Cells) -> Cells:
+    """Give a row the table's width, where commas that were not quoted have cut its URL or its caption."""
+    url = layout.places["url"]
+    while (
+        separator != "\t" and any(cells[width:]) and has_url([cells[url]]) and _REST_OF_A_URL.fullmatch(cells[url + 1])
+    ):
+        cells[url : url + 2] = [f"{cells[url]}{separator}{cells[url + 1]}"]
+    if any(cells[width:]) and has_url(cells):
+        if layout.places.get("caption") == width - 1:
+            cells[width - 1] = f"{separator.strip()} ".join(filter(None, cells[width - 1 :]))
+        elif width > 1:
+            raise UserError(f"{name}, line {number}: more cells than the first row has; quote those with commas")
+    return (cells + [""] * width)[:width]
+
+
+def _batch(layout: Layout, given: Mapping[str, pa.Array]) -> pa.RecordBatch:
+    texts = {role: _cut(column) for role, column in given.items() if role != "rank"}
+    if layout.escaped:
+        for role in ("caption", "other_caption", "author"):
+            plain = (without_markup(unquote_plus(text)) or "" for text in texts[role].to_pylist())
+            texts[role] = pa.array(plain, pa.string())
+    if (second := texts.pop("other_caption", None)) is not None:
+        both = (column.fill_null("") for column in (texts.get("caption", pa.nulls(len(second), pa.string())), second))
+        texts["caption"] = _cut(pc.utf8_trim_whitespace(pc.binary_join_element_wise(*both, " ")))
+    if flags := [columns.raised(texts.pop(role)) for role in layout.places if role.startswith("flag")]:
+        texts["screened"] = pc.if_else(reduce(pc.or_, flags), EXPLICIT, None)
+    batch = pa.record_batch(texts | {"rank": given["rank"]}, metadata={"columns": str(layout)})
+    return batch.filter(pc.not_equal(batch["is_video"], "1")) if "is_video" in texts else batch
+
+
+def _cut(texts: pa.Array) -> pa.Array:
+    is_long = (pc.max(pc.binary_length(texts)).as_py() or 0) > MAX_TEXT
+    return pc.utf8_slice_codeunits(texts, 0, MAX_TEXT) if is_long else texts
+
+
+def _chunks(items: Iterable[Any], rows_in: Callable[[Any], int], bytes_in: Callable[[Any], int]) -> Iterator[list[Any]]:
+    """Gather items until they have `CHUNK_ROWS` or `CHUNK_BYTES`."""
+    chunk, rows, size = [], 0, 0
+    for item in items:
+        chunk.append(item)
+        rows, size = rows + rows_in(item), size + bytes_in(item)
+        if rows >= CHUNK_ROWS or size >= CHUNK_BYTES:
+            yield chunk
+            chunk, rows, size = [], 0, 0
+    if chunk:
+        yield chunk
 
 
 def batches_of(hits: Iterable[Hit]) -> Batches:
     """Give the hits of any other file the form of a list."""
     schema = pa.schema([*((name, pa.string()) for name in Hit.__annotations__), ("rank", pa.int64())])
     rows = (vars(hit) | {"rank": rank} for rank, hit in enumerate(hits, 1))
-    while chunk := list(itertools.islice(rows, CHUNK_ROWS)):
+    for chunk in _chunks(rows, lambda _: 1, lambda row: sum(len(row[name] or "") for name in Hit.__annotations__)):
         yield pa.RecordBatch.from_pylist(chunk, schema)
 
 
 def hit_in(row: dict[str, Any]) -> Hit | None:
     """Return what a row of a batch says, or None if it has no URL."""
-    url = _unquoted(row["url"])
-    if not url or url.startswith(("#", "```")):
+    url = _link(row["url"])
+    if not url or not _ADDRESS.match(url):
         return None
-    explicit = any(_is_explicit(row[column]) for column in _EXPLICIT_COLUMNS if row.get(column))
-    faceless = (faces := row.get("faces")) and (faces == "[]" or _number(faces) == 0)
+    licence, licence_url = row.get("licence"), row.get("licence_url")
+    if licence and "://" in licence:
+        licence, licence_url = None, licence_url or licence
+    if not licence and licence_url:
+        known = _CREATIVE_COMMONS.search(licence_url)
+        licence = f"{f'CC {known[1].upper()}' if known[1] else 'CC0'} {known[2]}" if known else row.get("licence")
     return Hit(
         url=url,
-        page=row.get("page") or None,
+        page=_link(row.get("page")),
         caption=row.get("caption") or None,
-        licence=None if row.get("licence") == "?" else row.get("licence") or None,  # LAION's word for unknown
-        licence_url=row.get("licence_url") or None,
+        licence=None if licence == "?" else licence or None,  # LAION's word for unknown
+        licence_url=licence_url or None,
         author=row.get("author") or None,
-        mirror=_unquoted(row.get("mirror")),
-        screened=EXPLICIT if explicit else NO_FACES if faceless else None,
+        mirror=_link(row.get("mirror")),
+        screened=row.get("screened")
+        or (NO_FACES if re.fullmatch(r"\[\]|0+([.,]0*)?", row.get("faces") or "") else None),
     )
 
 
-def _unquoted(url: str | None) -> str | None:
-    """EmotioNet's files put single quotes around a URL."""
-    url = (url or "").strip()
-    return (url[1:-1].strip() if url[:1] + url[-1:] in ("''", '""', "<>") else url) or None
-
-
-def _is_explicit(value: str) -> bool:
-    return value.lower() in ("nsfw", "unsure", "true", "yes") or _number(value) > _EXPLICIT_SCORE
-
-
-def _number(value: str) -> float:
-    try:
-        return float(value.replace(",", "."))
-    except ValueError:
-        return float("nan")
+def _link(cell: str | None) -> str | None:
+    """EmotioNet's files put single quotes around a URL, and one that was copied from HTML has &amp; for &."""
+    url = (cell or "").strip()
+    url = url[1:-1].strip() if url[:1] + url[-1:] in ("''", '""', "<>") else url
+    return (_AMPERSAND.sub("&", url) if ";" in url else url) or None
