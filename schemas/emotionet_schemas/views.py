@@ -3,9 +3,16 @@
 from collections.abc import Iterable
 
 from emotionet_schemas.coding import coding
+from emotionet_schemas.statuses import IS_FLAGGED
 
 # One host that answers this many URLs with one picture is serving a placeholder, which shows none of their keywords.
 PLACEHOLDER_URLS = 5
+# URLs count as one if they differ only in how the picture is sized or signed. The group catches the other parts.
+_PARTS_OF_A_URL = (
+    "(?i)^https?://[^/?#]*|[.](?:jpe?g|png|webp|gif|avif)(?:[?#].*|$)"
+    "|[?&](?:w|h|width|height|size|resize|quality|dpr|fit|crop|auto|fm|format)=[^&]*|[?&][^&=]*=hidden-[^&]*"
+    "|[?&]q=[0-9]+|[/,_-](?:[whq]_[0-9]+|[0-9]+x[0-9]+|[0-9]+px)|([/?&,._-]?[^/?&,._-]+)"
+)
 
 AUS_ONLY = "_aus"  # ends the id of a model that is run without emotions
 
@@ -22,16 +29,36 @@ _VIEWS = {
     "current_model": "SELECT model_id FROM models ORDER BY sequence DESC LIMIT 1",
     # An image is out of sight from the moment of its tombstone, before its rows are removed.
     "forgotten_images": "SELECT DISTINCT value AS image_id FROM tombstones WHERE kind = 'image'",
+    "placeholders": f"""
+        SELECT f.image_id, f.host FROM downloads f SEMI JOIN (
+            SELECT image_id FROM downloads WHERE status = 'fetched' AND host IS NOT NULL
+            GROUP BY image_id HAVING count(*) >= {PLACEHOLDER_URLS}
+        ) often ON often.image_id = f.image_id
+        WHERE status = 'fetched' AND host IS NOT NULL GROUP BY f.image_id, f.host
+        HAVING count(DISTINCT array_sort(array_distinct(regexp_extract_all(url, '{_PARTS_OF_A_URL}', 1))))
+            >= {PLACEHOLDER_URLS}
+    """,
+    # Stored images that the views leave out, with their copies: those that any source flags, even long after they
+    # were fetched, and placeholders that the user did not also give as a file.
+    "blocked_images": f"""
+        SELECT coalesce(d.duplicate_of, b.image_id) AS image_id, max(b.detail) AS detail
+        FROM (
+            SELECT f.image_id, s.screened AS detail
+            FROM downloads f JOIN (SELECT url, screened FROM sightings WHERE {IS_FLAGGED}) s ON s.url = f.url
+            WHERE f.status = 'fetched'
+            UNION ALL
+            SELECT image_id, 'a placeholder, served for many URLs' FROM placeholders p
+            ANTI JOIN downloads f ON f.image_id = p.image_id AND f.host IS NULL
+            ANTI JOIN duplicates n ON n.image_id = p.image_id
+        ) b LEFT JOIN duplicates d ON d.image_id = b.image_id GROUP BY 1
+    """,
     "current_annotations": """
         SELECT * FROM annotations a ANTI JOIN forgotten_images t ON t.image_id = a.image_id
+        ANTI JOIN blocked_images b ON b.image_id = a.image_id
         WHERE model_id = (SELECT max(model_id) FROM current_model)
     """,
     # Every sighting whose bytes arrived, with the image that stands for them.
-    "image_sightings": f"""
-        WITH placeholders AS (
-            SELECT image_id, host FROM downloads WHERE status = 'fetched' AND host IS NOT NULL
-            GROUP BY image_id, host HAVING count(*) >= {PLACEHOLDER_URLS}
-        )
+    "image_sightings": """
         SELECT coalesce(d.duplicate_of, f.image_id) AS image_id, d.duplicate_of IS NULL AS same_bytes,
             p.image_id IS NOT NULL AS placeholder, s.url, s.version,
             s.source, s.keyword, s.concept, s.page, s.caption, s.licence, s.licence_url, s.author, s.crawl_id
@@ -75,7 +102,8 @@ _VIEWS = {
                 CASE WHEN t.image_id IS NULL THEN status ELSE 'forgotten' END AS status,
                 CASE WHEN t.image_id IS NULL THEN detail ELSE 'forgotten on request' END AS detail
             FROM (
-                SELECT *, row_number() OVER (PARTITION BY url ORDER BY attempt DESC, version DESC) AS recency
+                SELECT *, row_number() OVER (PARTITION BY url ORDER BY attempt DESC, version DESC, fetched_at DESC)
+                    AS recency
                 FROM downloads
             ) d LEFT JOIN forgotten_images t ON t.image_id = d.image_id
             WHERE recency = 1
@@ -86,6 +114,7 @@ _VIEWS = {
                 coalesce(n.duplicate_of, d.image_id) AS kept,
                 CASE WHEN d.status IS NULL THEN 'pending'
                     WHEN d.status <> 'fetched' THEN d.status
+                    WHEN b.image_id IS NOT NULL THEN 'blocked'
                     WHEN i.status <> 'faces' THEN i.status
                     WHEN c.drawing THEN 'drawing'
                     WHEN n.duplicate_of IS NOT NULL OR i.url <> g.url THEN 'duplicate'
@@ -93,13 +122,14 @@ _VIEWS = {
                     ELSE 'pending' END AS status,
                 CASE WHEN d.status IS NULL THEN 'not fetched yet'
                     WHEN d.status <> 'fetched' THEN d.detail
+                    WHEN b.image_id IS NOT NULL THEN b.detail
                     WHEN i.status IS NULL THEN 'not filtered yet'
                     WHEN i.status <> 'faces' THEN i.detail
                     WHEN c.drawing THEN 'no face in it looks photographed'
                     WHEN n.duplicate_of IS NOT NULL THEN n.detail
                     WHEN i.url <> g.url THEN 'exact copy'
                     WHEN c.image_id IS NULL THEN 'not annotated yet' END AS detail,
-                CASE WHEN d.status IS NULL OR d.status <> 'fetched' THEN 'crawl'
+                CASE WHEN d.status IS NULL OR d.status <> 'fetched' OR b.image_id IS NOT NULL THEN 'crawl'
                     WHEN i.status IS NULL OR i.status <> 'faces' THEN 'filter'
                     WHEN c.drawing THEN 'annotate'
                     WHEN n.duplicate_of IS NOT NULL OR i.url <> g.url THEN 'dedup'
@@ -108,6 +138,7 @@ _VIEWS = {
             LEFT JOIN latest d ON d.url = g.url
             LEFT JOIN images i ON i.image_id = d.image_id
             LEFT JOIN duplicates n ON n.image_id = d.image_id
+            LEFT JOIN blocked_images b ON b.image_id = coalesce(n.duplicate_of, d.image_id)
             LEFT JOIN coded c ON c.image_id = coalesce(n.duplicate_of, d.image_id)
         )
         SELECT url, image_id, status, detail, CASE WHEN status = 'duplicate' THEN kept END AS duplicate_of,

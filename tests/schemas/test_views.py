@@ -1,10 +1,12 @@
 import duckdb
+import pyarrow as pa
 import pytest
 
-from emotionet_jobs.lake import duckdb_views
+from emotionet_jobs.lake import duckdb_views, runs
 from emotionet_jobs.lake.commits import Lake
 from emotionet_jobs.lake.duckdb_views import statements
 from emotionet_jobs.lake.spark_views import register_views
+from emotionet_schemas.statuses import EXPLICIT
 from support.odd_lake import CC_BY, odd_lake, url
 
 
@@ -76,3 +78,40 @@ def test_an_empty_lake_has_empty_views(tmp_path):
     with duckdb.connect() as plain:
         plain.execute(";".join(statements(Lake.open(tmp_path, create=True))))
         assert plain.sql("FROM expressions").fetchall() == plain.sql("FROM outcomes").fetchall() == []
+
+
+# Each photo's URLs, of which {} stands for five numbers, and whether it stays in view.
+SERVED = {
+    "paths": ("http://h/{}/large.jpg", False),
+    "ids": ("http://h/photo.php?id={}&w=300", False),
+    "names": ("http://h/300x200_a{}.jpg", False),
+    "widths": ("http://h/a.jpg?w={}00", True),
+    "parameters": ("https://h/photo-17?fit=crop&w={}00&q={}0&sig=hidden-00000000000{}", True),
+    "sizes": ("http://h/w_{}00,h_{}00/b-{}00x100.jpg", True),
+    "flagged": ("http://h/flagged.jpg", False),
+    "copy": ("http://h/copy.jpg", False),
+}
+
+
+def test_placeholders_and_flagged_photos_are_blocked_in_both_engines(spark, tmp_path):
+    served = {pattern.replace("{}", n): photo for photo, (pattern, _) in SERVED.items() for n in "12345"}
+    fetched = {"version": "", "host": "h", "status": "fetched", "attempt": 1}
+    tables = {
+        "sightings": [{"url": "http://h/flagged.jpg", "version": "img2dataset", "screened": EXPLICIT}],
+        "downloads": [fetched | {"url": address, "image_id": photo} for address, photo in served.items()],
+        "duplicates": [{"image_id": "flagged", "duplicate_of": "copy"}],
+        "annotations": [
+            {"image_id": photo, "model_id": "m", "drawing": False} for photo in SERVED.keys() - {"flagged"}
+        ],
+        "models": [{"model_id": "m", "sequence": 0}],
+    }
+    with runs.writing(Lake.open(tmp_path, create=True)) as lake:
+        lake.publish("images", 0, pa.table({"image_id": [*SERVED], "status": ["faces"] * len(SERVED)}))
+        for name, table in tables.items():
+            lake.publish(name, 0, pa.Table.from_pylist(table), "m" if name == "annotations" else None)
+    register_views(spark, lake)
+    query = "SELECT image_id, true AS shown FROM expressions UNION SELECT image_id, status <> 'blocked' FROM outcomes"
+    for found in (duckdb_views.select(lake, query), spark.sql(query).toArrow()):
+        assert sorted(tuple(row.values()) for row in found.to_pylist()) == sorted(
+            (photo, shown) for photo, (_, shown) in SERVED.items()
+        )

@@ -69,6 +69,7 @@ def odd_lake(path, model_id="new"):
 
         image("missing0", keyword="fear", concept="fear.n.01")
         face("missing0", {}, "neutral")
+        tried("missing0", "fetched", "missing0", host=None, version="a file", attempt=0)  # which keeps its face in view
         for n in range(1, 5):
             seen(f"missing{n}", keyword="anger", concept="anger.n.01")
             tried(f"missing{n}", "fetched", "missing0")
