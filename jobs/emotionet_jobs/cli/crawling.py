@@ -1,12 +1,19 @@
-"""The `concepts` command, and the options of a crawl of the web."""
+"""The `concepts` and `cancel` commands, and the options of a crawl of the web."""
 
 from collections.abc import Iterator
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from emotionet_jobs.cli.options import Format, FormatOption, option_group
+from emotionet_jobs.cli.options import (
+    ContactOption,
+    Format,
+    FormatOption,
+    LakeOption,
+    PrivateHostsOption,
+    SettingsOption,
+    option_group,
+)
 
 if TYPE_CHECKING:
     from emotionet_crawler.settings import WebSettings
@@ -49,6 +56,20 @@ def show_concepts(
     typer.echo("\n".join(line for root in family if root.name in roots for line in branch(root, 0)))
 
 
+@commands.command()
+def cancel(
+    crawl: Annotated[str, typer.Argument(metavar="CRAWL", help="The crawl's name, which its run printed.")],
+    lake: LakeOption,
+) -> None:
+    """Drop the URLs that a crawl has queued. What it has fetched stays."""
+    from emotionet_jobs.lake.commits import Lake
+    from emotionet_jobs.stages.crawl import cancelling
+    from emotionet_jobs.terminal.progress import say
+
+    dropped = cancelling.cancel(Lake.open(lake), crawl)
+    say(f"Dropped {dropped:,} queued URLs and files of the crawl {crawl}. Its command would queue them again.")
+
+
 def _web_settings(
     concept: Annotated[
         list[str] | None, typer.Option(metavar="WORD", help="Crawl this concept and those under it; `feeling` for all.")
@@ -59,16 +80,13 @@ def _web_settings(
     limit: Annotated[
         int | None, typer.Option(metavar="N", help="Results of each source for each keyword. 100 by default.")
     ] = None,
-    contact: Annotated[
-        str | None, typer.Option(metavar="EMAIL", envvar="EMOTIONET_CONTACT", help="Tells sites who is crawling.")
-    ] = None,
+    contact: ContactOption = None,
     sexual_concepts: Annotated[bool, typer.Option("--sexual-concepts", help="Do not leave these out.")] = False,
-    allow_private_hosts: Annotated[
-        bool, typer.Option("--allow-private-hosts", help="Download from loopback and private addresses too.")
-    ] = False,
-    settings: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A TOML file of budgets and limits; see docs/crawling.md.")
+    allow_private_hosts: PrivateHostsOption = False,
+    proxy: Annotated[
+        str | None, typer.Option(metavar="URL", envvar="EMOTIONET_PROXY", help="Reach the web through this HTTP proxy.")
     ] = None,
+    settings: SettingsOption = None,
 ) -> "WebSettings":
     from emotionet_crawler.settings import WebSettings
 
@@ -78,6 +96,7 @@ def _web_settings(
         sources=tuple(source) if source else None,
         limit=limit,
         contact=contact,
+        proxy=proxy,
         sexual_concepts=sexual_concepts or None,
         allow_private_hosts=allow_private_hosts or None,
     )

@@ -1,25 +1,32 @@
 """The crawl of the web through the command, on Spark, against servers on loopback."""
 
+import gzip
+import io
 import json
 import subprocess
 import sys
 import time
+from collections import Counter
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from typer.testing import CliRunner
 
 from emotionet_crawler.download import downloader
 from emotionet_crawler.settings import WebSettings
+from emotionet_jobs.cli.app import app
 from emotionet_jobs.cli.demo import PHOTOS
-from emotionet_jobs.lake import duckdb_views, runs
+from emotionet_jobs.lake import appends, duckdb_views, runs
 from emotionet_jobs.lake.commits import Lake
 from emotionet_jobs.lake.packs import PackReader
 from emotionet_jobs.stages.crawl import downloads, list_files, url_lists
 from emotionet_schemas.errors import UserError
+from emotionet_schemas.statuses import EXPLICIT
 from emotionet_schemas.tables import TABLES
-from support import services
+from support import one_process, services
+from support.bucket import read_only_bucket
 from support.list_samples import shard, wat
 from support.loopback import MISBEHAVIOUR, PHOTO, in_turn, misbehave, redirect, reply
 
@@ -54,6 +61,19 @@ def listed(tmp_path):
         return tmp_path / "urls.txt"
 
     return write
+
+
+@pytest.fixture
+def no_jvm(monkeypatch):
+    """Like `emotionet`, with Spark's tasks run in this process."""
+    one_process.install(monkeypatch)
+
+    def invoke(*arguments):
+        result = CliRunner().invoke(app, [str(argument) for argument in arguments], catch_exceptions=False)
+        assert result.exit_code == 0, result.output
+        return result
+
+    return invoke
 
 
 def counts(rows):
@@ -138,7 +158,7 @@ def test_a_configured_source_may_be_private_but_not_its_results(emotionet, sites
     for _ in range(2):
         with pytest.raises(UserError, match=r"2 of 2 URLs gave no image.*--allow-private-hosts"):
             emotionet(*(word for word in command if word != "--allow-private-hosts"))
-    assert set(site.paths()) == {"/search"}
+    assert set(site.paths()) == {"/config", "/search"}
     emotionet(*command)
     assert rows("SELECT status, attempt FROM downloads ORDER BY attempt") == [("blocked", 1)] * 2 + [("fetched", 2)] * 2
 
@@ -155,18 +175,86 @@ def test_secrets_are_used_but_never_stored_or_printed(emotionet, sites, options,
     wanted = listed(["url\tcaption", f"{private}/a.jpg\tangst", f"{site.url}/b.jpg?X-Amz-Signature=SECRET\tangst"])
     result = emotionet("crawl", wanted, "--concept", "angst", "--source", f"searxng={private}?token=SECRET", *options())
     assert rows("SELECT status FROM downloads") == [("fetched",)] * 3
-    assert {visit.path for visit in site.log if "SECRET" in visit.query.values()} == {"/b.jpg", "/search"}
-    assert {visit.path for visit in site.log if visit.headers["Authorization"]} == {"/a.jpg", "/search"}
+    assert {visit.path for visit in site.log if "SECRET" in visit.query.values()} == {"/b.jpg", "/config", "/search"}
+    assert {visit.path for visit in site.log if visit.headers["Authorization"]} == {"/a.jpg", "/config", "/search"}
     assert "SECRET" not in result.output + str([rows(f"SELECT t::TEXT FROM {table} t") for table in TABLES])
     assert not list(tmp_path.glob("lake/_staging/*/*"))
 
 
-def test_a_placeholder_pools_no_concepts(emotionet, sites, options, rows, listed):
+def test_placeholders_and_flagged_images_stay_out_of_the_views(no_jvm, sites, options, rows, listed, tmp_path):
+    site, words = sites(), ["joy", "anger", "fear", "pride", "shame", "awe"]
+    site.routes["/real.jpg"] = reply((PHOTOS / "hopper.jpg").read_bytes())
+    lines = [f"{site.url}/{word}.jpg\t{word}\t0" for word in words]
+    lines += [f"{site.url}/real.jpg?w={width}\tjoy\t0" for width in range(5)]
+    lines += [f"{site.url}/twice.jpg\tjoy\tUNLIKELY", f"{site.url}/twice.jpg\ta cat\tNSFW"]
+    no_jvm("run", listed(["url\tcaption\tnsfw", *lines]), "--concept", "feeling", *options())
+    assert rows("SELECT keywords FROM expressions") == [(["joy"],)]
+    blocked = "SELECT detail, count(*) FROM outcomes WHERE status = 'blocked' GROUP BY 1 ORDER BY 1"
+    assert rows(blocked) == [("a placeholder, served for many URLs", 6), (EXPLICIT, 1)]
+    assert "/twice.jpg" not in site.paths()
+    result = no_jvm("run", listed(["url,text,is_nsfw", f"{site.url}/real.jpg?w=3,joy,true"]), *options())
+    assert "URL from 'url', caption from 'text', explicit from 'is_nsfw'" in result.output
+    assert rows("FROM expressions") == [] and rows(blocked)[1] == (EXPLICIT, 6)
+
+
+def test_a_deferral_is_no_attempt(no_jvm, sites, options, rows, listed):
     site = sites()
-    words = ["joy", "anger", "fear", "pride", "shame"]
-    emotionet("run", listed(f"{site.url}/{word}.jpg\t{word}" for word in words), *options())
-    assert rows("SELECT count(DISTINCT concept) >= 5 FROM sightings") == [(True,)]
-    assert rows("SELECT concepts FROM expressions") == [([],)]
+    site.routes = {f"/{number}.jpg": reply(status=429, headers={"Retry-After": "1"}) for number in range(8)}
+    command = ["crawl", listed(site.url + path for path in site.routes), *options(attempts=2, max_wait=0, host_rate=20)]
+    for _ in range(3):
+        with pytest.raises(UserError, match="asked for a pause"):
+            no_jvm(*command)
+        time.sleep(1)
+    asked = Counter(site.url + path for path in site.paths() if path != "/robots.txt")
+    assert len(asked) < 8 and set(asked.values()) == {1}  # the URL that met the pause goes to the back
+    assert dict(rows("SELECT url, max(attempt) FROM downloads GROUP BY 1 HAVING max(attempt) > 0")) == asked
+    site.routes.clear()
+    no_jvm(*command)
+    assert rows("SELECT count(*) FROM downloads WHERE status = 'fetched'") == [(8,)]
+
+
+def test_a_download_that_was_too_large_is_retried_under_a_higher_limit_only(no_jvm, sites, options, rows, listed):
+    site = sites()
+    site.routes["/large.jpg"] = reply(PHOTO + bytes(1 << 20))
+    for megabytes in (0.5, 0.5, 2):
+        no_jvm("crawl", listed([f"{site.url}/a.jpg", f"{site.url}/large.jpg"]), *options(max_megabytes=megabytes))
+    large = "SELECT status FROM downloads WHERE url LIKE '%large%' ORDER BY attempt"
+    assert rows(large) == [("too_large",), ("fetched",)] and site.paths().count("/large.jpg") == 2
+
+
+def test_a_queued_crawl_fails_no_other_and_can_be_cancelled(no_jvm, sites, options, rows, listed, tmp_path):
+    site = sites()
+    with runs.writing(Lake.open(tmp_path / "lake", create=True)) as lake:  # as an interrupted crawl leaves it
+
+        def queue():
+            seen = {"version": "", "source": "list", "crawl_id": "old"}
+            appends.commit_sightings(lake, pa.Table.from_pylist([seen | {"url": url} for url in gone]))
+
+        gone = [f"{site.url}/gone{number}" for number in range(20)]
+        queue()
+    result = no_jvm("crawl", PHOTOS / "hopper.jpg", *options())
+    assert site.log == [] and "20 URLs of the crawl old are still queued" in result.output
+    with pytest.raises(UserError, match=r"nothing queued under the name 'olde'.*old"):
+        no_jvm("cancel", "olde", "--lake", tmp_path / "lake")
+    assert "Dropped 20" in no_jvm("cancel", "old", "--lake", tmp_path / "lake").output
+    no_jvm("crawl", *options())
+    assert site.log == [] and rows("SELECT count(*) FROM outcomes") == [(1,)]
+    with runs.writing(Lake.open(tmp_path / "lake")) as lake:
+        queue()
+    no_jvm("crawl", listed([f"{site.url}/a.jpg"]), *options())  # its one URL is fine, whatever the others gave
+    assert "/a.jpg" in site.paths()[:3] and len(site.log) == 22
+
+
+def test_a_list_and_a_shard_are_read_from_s3(no_jvm, options, rows, sites, monkeypatch):
+    site, list_file = sites(), io.BytesIO()
+    pq.write_table(pa.table({"url": [f"{site.url}/a.jpg"]}), list_file)
+    files = {"in/a.parquet": list_file.getvalue(), "in/b.tar": shard([{"url": f"{site.url}/b.jpg"}])}
+    files["c.csv.gz"] = gzip.compress(f"{site.url}/c.jpg".encode())
+    with read_only_bucket("lists", files, monkeypatch):
+        no_jvm("crawl", "s3://lists/in/", "s3://lists/c.csv.gz", *options())
+        with pytest.raises(UserError, match=r"s3://lists/d\.csv does not exist"):
+            no_jvm("crawl", "s3://lists/d.csv", *options())
+    assert rows("SELECT right(url, 5), status FROM downloads ORDER BY 1") == [(f"{n}.jpg", "fetched") for n in "abc"]
 
 
 def test_a_large_list_gives_on_spark_what_a_small_one_gives(emotionet, sites, options, rows, tmp_path, monkeypatch):
@@ -216,7 +304,7 @@ def test_postponed_urls_are_fetched_by_later_batches(emotionet, sites, options, 
 def test_a_forgotten_domain_is_not_asked(emotionet, sites, options, rows, listed, tmp_path):
     site, forgotten = sites(), sites()
     emotionet("crawl", listed([f"{site.url}/a.jpg"]), *options())
-    emotionet("forget", "--domain", "127.0.0.2", "--lake", tmp_path / "lake")
+    emotionet("forget", "--domain", "127.0.0.2", "--in-advance", "--lake", tmp_path / "lake")
     site.routes["/b.jpg"] = redirect(f"{forgotten.url}/b.jpg")
     emotionet("crawl", listed([f"{forgotten.url}/a.jpg", f"{site.url}/b.jpg", f"{site.url}/c.jpg"]), *options())
     assert forgotten.log == []

@@ -22,13 +22,14 @@ from emotionet_jobs.cluster.tasks import Row
 from emotionet_jobs.lake import appends, duckdb_views, packs
 from emotionet_jobs.lake.commits import Lake
 from emotionet_jobs.lake.packs import ORIGINALS, PackWriter
+from emotionet_jobs.stages.crawl import list_files
 from emotionet_jobs.stages.crawl.sightings import SHARD, WAT
 from emotionet_schemas.statuses import NO_FACES, Status
 from emotionet_schemas.tables import DOWNLOADS
 from emotionet_udf.imaging.decoding import MAX_BYTES, SNIFF_BYTES, BadImage, sniff
 
 _SAMPLES_A_TASK = 5000
-_NO_SECRET = Failure("failed", "its key or password is never stored: give the list again", transient=True)
+_NO_SECRET = Failure(Status.FAILED, "its key or password is never stored: give the list again", transient=True)
 _PAUSES = "SELECT host, epoch(max(retry_at)) AS until FROM downloads WHERE retry_at > now() AND host NOTNULL GROUP BY 1"
 _LEADS_TO_FORGOTTEN = Failure(Status.BLOCKED, "it leads to a forgotten domain or URL")
 # The columns that `Fetcher.fetch` takes.
@@ -81,7 +82,8 @@ class Fetcher:
         """Put a URL on the frontier, or return why it cannot be requested."""
         if not row["address"] and urls.lacks_secrets(row["url"]):
             return _NO_SECRET
-        request = Request(row["url"], "", row["mirror"], wat.AGENT if row["from_wat"] else None)
+        mirror = None if urls.lacks_secrets(row["mirror"] or "") else row["mirror"]
+        request = Request(row["url"], "", mirror, wat.AGENT if row["from_wat"] else None)
         try:
             request.target = normalised(row["address"] or row["url"])
         except Failure as failure:
@@ -132,11 +134,15 @@ def _copy_samples(lake: Lake, samples: Iterator[Row]) -> Iterator[Row]:
         for sample in samples:
             shard, offset, length = shards.place_of(sample["mirror"])
             try:
-                with Path(shard).open("rb") as file:
+                with list_files.opened(Path(shard)) as file:
                     file.seek(offset)
                     data = file.read(min(length, MAX_BYTES + 1))
             except OSError as error:
-                yield sample | _failed(Failure("failed", f"cannot read its shard: {error.strerror}", transient=True))
+                yield sample | _failed(
+                    Failure(
+                        Status.FAILED, f"cannot read its shard: {error.strerror or 'it is missing'}", transient=True
+                    )
+                )
             else:
                 yield sample | _stored(pack, data)
 
@@ -147,7 +153,7 @@ def _stored(pack: PackWriter, data: bytes) -> Row:
     except BadImage as error:
         return _failed(Failure(error.status, str(error)))
     image_id = packs.image_id(data)
-    return {"status": "fetched", "transient": False, "image_id": image_id, **pack.add(image_id, data)}
+    return {"status": Status.FETCHED, "transient": False, "image_id": image_id, **pack.add(image_id, data)}
 
 
 def _failed(failure: Failure) -> Row:

@@ -1,20 +1,25 @@
 """Which inputs are URL lists, WAT files or shards, and how they are cut into parts and read."""
 
 import gzip
+import io
 import os
 import re
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from pyarrow import fs
 
+from emotionet_jobs.lake.storage import Storage, storage_at
 from emotionet_jobs.stages.crawl.sightings import LIST, SHARD, WAT
 from emotionet_schemas.errors import UserError
 
+_S3 = re.compile(r"s3a?:/([^/]+)/?(.*)")  # a Path keeps one slash of the two
+_S3_BUFFER = 1 << 20
 _KIND = re.compile(r"(?i)\.(?:(txt|csv|tsv|wat)(?:\.gz)?|(parquet|xlsx|tar))$")
 _BESIDE_LISTS = (".json", ".md")
 _BOOKKEEPING = re.compile(r"\..*|_[^.]*")  # such as _SUCCESS, but not a camera's _DSC001.jpg
@@ -35,10 +40,11 @@ class Part:
     def batches(self) -> Iterator[pa.RecordBatch]:
         from emotionet_crawler.sources import shards, url_lists, wat
 
-        name, kind = os.fsencode(self.path).decode(errors="replace"), _kind(self.path)
+        name, kind = name_of(self.path), _kind(self.path)
         file: Any
         try:
-            with gzip.open(self.path) if self.path.suffix.lower() == ".gz" else self.path.open("rb") as file:
+            with opened(self.path) as stored:
+                file = gzip.open(stored) if self.path.suffix.lower() == ".gz" else stored  # noqa: SIM115
                 if kind == "parquet":
                     yield from url_lists.read_parquet(file, name, self.row_groups)
                 elif kind == "xlsx":
@@ -53,8 +59,52 @@ class Part:
             raise UserError(f"cannot read {name}: {getattr(error, 'strerror', None) or error}") from None
 
 
+def is_remote(path: Path) -> bool:
+    """Tell an input that was given as s3://bucket/key."""
+    return _S3.fullmatch(str(path)) is not None
+
+
+def name_of(path: Path) -> str:
+    return f"s3://{str(path).partition('/')[2]}" if is_remote(path) else os.fsencode(path).decode(errors="replace")
+
+
+def opened(path: Path) -> BinaryIO:
+    if not is_remote(path):
+        return path.open("rb")
+    bucket, key = _in_bucket(path)
+    return io.BufferedReader(bucket.open(key), _S3_BUFFER)
+
+
+def state_of(path: Path) -> tuple[int, int]:
+    """Return a file's size, and the nanosecond of its last change."""
+    if not is_remote(path):
+        return path.stat().st_size, path.stat().st_mtime_ns
+    info = _remote_info(path)
+    return info.size, info.mtime_ns
+
+
+def _in_bucket(path: Path) -> tuple[Storage, str]:
+    _, bucket, *key = path.parts
+    return storage_at(f"s3://{bucket}"), "/".join(key)
+
+
+def _remote_info(path: Path) -> fs.FileInfo:
+    try:
+        bucket, key = _in_bucket(path)
+        info = bucket.filesystem.get_file_info(bucket.path(key))
+    except OSError as error:
+        raise UserError(f"cannot read {name_of(path)}: {error}") from None
+    if info.type == fs.FileType.NotFound:
+        raise UserError(f"{name_of(path)} does not exist")
+    return info
+
+
 def is_list(path: Path) -> bool:
     """Tell a list, or a folder that holds only lists, from an image or a folder of images."""
+    if is_remote(path):
+        if not any(map(_kind, files_of(path))):
+            raise UserError(f"{name_of(path)} is no list, shard or folder of them: copy images to a disk first")
+        return True
     try:
         if path.is_dir():
             return bool(files_of(path))
@@ -68,27 +118,38 @@ def is_list(path: Path) -> bool:
 
 def files_of(path: Path) -> list[Path]:
     """Return the lists that an input stands for."""
-    if not path.is_dir():
-        return [path.absolute()]
+    path = path if is_remote(path) else path.absolute()
+    if _remote_info(path).is_file if is_remote(path) else not path.is_dir():
+        return [path]
     files = []
-    with os.scandir(path.absolute()) as entries:
-        for entry in entries:
-            if not _BOOKKEEPING.fullmatch(entry.name):
-                if _kind(Path(entry)) and entry.is_file():
-                    files.append(Path(entry))
-                elif not entry.name.lower().endswith(_BESIDE_LISTS):
-                    return []
+    for name, is_file in _entries(path):
+        if not _BOOKKEEPING.fullmatch(name):
+            if _kind(path / name) and is_file:
+                files.append(path / name)
+            elif not name.lower().endswith(_BESIDE_LISTS):
+                return []
     # img2dataset writes a Parquet file beside each shard, about the same samples.
-    return sorted([file for file in files if _kind(file) == "tar"] or files)
+    shards = {file.stem for file in files if _kind(file) == "tar"}
+    return sorted(file for file in files if _kind(file) != "parquet" or file.stem not in shards)
+
+
+def _entries(folder: Path) -> Iterator[tuple[str, bool]]:
+    if is_remote(folder):
+        bucket, key = _in_bucket(folder)
+        yield from ((entry.base_name, entry.is_file) for entry in bucket.entries(key))
+    else:
+        with os.scandir(folder) as entries:
+            yield from ((entry.name, entry.is_file()) for entry in entries)
 
 
 def parts_of(file: Path) -> list[Part]:
     if _kind(file) != "parquet":
         return [Part(file)]
     try:
-        about = pq.read_metadata(file)
+        with opened(file) as stored:
+            about = pq.read_metadata(stored)
     except (OSError, UnicodeError, pa.ArrowException) as error:
-        raise UserError(f"cannot read {file} as Parquet: {error}") from None
+        raise UserError(f"cannot read {name_of(file)} as Parquet: {error}") from None
     groups = range(about.num_row_groups)
     step = max(1, len(groups) * _ROWS_A_PART // max(1, about.num_rows))
     return [Part(file, tuple(groups[start : start + step])) for start in groups[::step]]

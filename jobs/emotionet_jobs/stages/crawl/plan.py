@@ -7,7 +7,7 @@ from pathlib import Path
 
 from emotionet_crawler.settings import WebSettings
 from emotionet_jobs.lake.commits import Lake
-from emotionet_jobs.stages.crawl import folders
+from emotionet_jobs.stages.crawl import folders, list_files
 from emotionet_jobs.stages.crawl.web import WebCrawl
 from emotionet_jobs.stages.pipeline import Pipeline
 from emotionet_schemas.errors import UserError
@@ -41,11 +41,11 @@ class Crawl:
 def _crawl_id(name: str | None, inputs: Sequence[Path], words: Sequence[str] = ()) -> str | None:
     """Name a crawl for what it covers, so that running the same command again continues the same crawl."""
     for path in inputs:
-        if not path.exists():
+        if not (list_files.is_remote(path) or path.exists()):
             raise UserError(f"{path} does not exist")
     if not inputs and not words:
         return None
-    paths = [path.resolve() for path in inputs]
+    paths = [path if list_files.is_remote(path) else path.resolve() for path in inputs]
     digest = hashlib.sha256(ascii((sorted(words), sorted(map(str, paths)))).encode()).hexdigest()[:6]
     label = re.sub(r"[^a-z0-9]+", "-", (words[0] if words else paths[0].stem).lower()).strip("-")[:30]
     return name or f"{label or 'crawl'}-{digest}"

@@ -15,7 +15,7 @@ from emotionet_crawler.sources.hits import Hit
 from emotionet_crawler.sources.paging import Position, advance
 from emotionet_crawler.sources.service import Api
 from emotionet_jobs.cluster.tasks import Row
-from emotionet_jobs.lake import appends, duckdb_views
+from emotionet_jobs.lake import appends, duckdb_views, runs
 from emotionet_jobs.lake.commits import Lake
 from emotionet_jobs.stages.crawl.sightings import Sightings
 from emotionet_jobs.terminal import progress
@@ -41,8 +41,9 @@ def search(lake: Lake, api: Api, keywords: Mapping[str, list[str]], limit: int, 
     committed, in_a_row, results = time.monotonic(), 0, 0
 
     def commit() -> None:
-        appends.commit_sightings(lake, found.take())  # first, or a crash would skip these results for good
-        commit_steps(lake, steps)
+        with runs.step(lake):
+            appends.commit_sightings(lake, found.take())  # first, or a crash would skip these results for good
+            commit_steps(lake, steps)
         steps.clear()
 
     if api.anonymous:

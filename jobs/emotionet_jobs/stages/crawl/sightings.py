@@ -1,6 +1,5 @@
 """Turns what a source found into sightings. A URL's keys and passwords go to a file that ends with the run."""
 
-import re
 import uuid
 from collections.abc import Iterator
 from datetime import UTC, datetime
@@ -18,7 +17,6 @@ SECRETS = pa.schema([("url", pa.string()), ("address", pa.string())])
 # A row that is `only_a_flag` was not asked for, but may block a URL that was.
 OFFERED = SIGHTINGS.append(pa.field("only_a_flag", pa.bool_()))
 _ADDRESSES = ("url", "page", "mirror")
-_MAY_HOLD_SECRETS = re.compile(r"[@=]")
 
 Words = list[tuple[str | None, str | None]]  # (keyword, concept) pairs
 
@@ -32,21 +30,23 @@ class Sightings:
         self._shared = {"source": source, "crawl_id": crawl_id, "version": SHARD if source == SHARD else ""}
         self._rows: list[dict[str, object]] = []
         self._secrets: dict[str, str] = {}
+        self.size = 0  # characters that wait to be taken
 
     def add(self, hit: Hit, rank: int, words: Words) -> None:
         """Add a sighting for each of the words. With none, the hit is only a flag."""
         row = {name: value[:MAX_TEXT] for name, value in vars(hit).items() if value}
         for name in _ADDRESSES[: 2 if self._shared["source"] == SHARD else 3]:
-            if name in row and _MAY_HOLD_SECRETS.search(row[name]):
+            if name in row:
                 row[name] = urls.without_secrets(row[name])
         if row["url"] != hit.url[:MAX_TEXT]:
             self._secrets.setdefault(row["url"], hit.url)
+        self.size += sum(map(len, row.values())) * max(1, len(words))
         about = {**row, "rank": rank, "only_a_flag": not words}
         self._rows += [about | {"keyword": keyword, "concept": concept} for keyword, concept in words or [(None, None)]]
 
     def take(self) -> pa.Table:
         """Return the rows that were added since the last call."""
-        rows, self._rows = pa.Table.from_pylist(self._rows, OFFERED), []
+        rows, self._rows, self.size = pa.Table.from_pylist(self._rows, OFFERED), [], 0
         for name, value in (self._shared | {"seen_at": datetime.now(UTC)}).items():
             field = SIGHTINGS.field(name)
             rows = rows.set_column(

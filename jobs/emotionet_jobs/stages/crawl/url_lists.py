@@ -1,6 +1,7 @@
 """Matches the captions of URL lists to concepts. Spark reads a large list, and none of it reaches the driver."""
 
 import hashlib
+import itertools
 import math
 import uuid
 from collections.abc import Callable, Iterator, Sequence
@@ -14,18 +15,19 @@ from pyspark import StorageLevel
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema
 
-from emotionet_crawler.sources.url_lists import hit_in
+from emotionet_crawler.sources.url_lists import CHUNK_BYTES, hit_in
 from emotionet_crawler.vocabulary.captions import Matcher
-from emotionet_jobs.lake import appends, duckdb_views
+from emotionet_jobs.lake import appends, duckdb_views, runs
 from emotionet_jobs.lake.commits import Lake
 from emotionet_jobs.stages.crawl import searches, sightings
-from emotionet_jobs.stages.crawl.list_files import Part, parts_of
+from emotionet_jobs.stages.crawl.list_files import Part, is_remote, name_of, parts_of, state_of
 from emotionet_jobs.terminal import progress
 from emotionet_schemas.errors import UserError
-from emotionet_schemas.tables import SIGHTINGS, TABLES
+from emotionet_schemas.tables import FORMAT_VERSION, SIGHTINGS, TABLES
 
 SMALL_BYTES = 4 << 20  # so little is read sooner than a Spark job starts
-_SMALL_ROWS = 200_000
+_MOST_HELD_BYTES = 48 << 20  # of sightings, by the driver or for one row group
+_FILES_DESCRIBED = 10
 # How much input makes one file of sightings. A shard is nearly all pixels.
 _BYTES_A_FILE = {sightings.LIST: 128 << 20, sightings.WAT: 1 << 30, sightings.SHARD: 16 << 30}
 _ROWS_A_GROUP = 100_000
@@ -43,27 +45,35 @@ class Selection:
     def sightings(self, lake: Lake, part: Part) -> Iterator[pa.Table]:
         matcher, found = Matcher(self.keywords), sightings.Sightings(lake, part.source, self.crawl_id)
         for batch in part.batches():
-            has_captions = "caption" in batch.schema.names
+            names = batch.schema.names
+            has_captions = "caption" in names
             if self.only_matches and not has_captions:
                 raise UserError(
-                    f"{part.path} has no captions to match to a concept: leave --concept out to take it all"
+                    f"{name_of(part.path)} has no captions to match to a concept: leave --concept out to take it all"
                 )
             marks = matcher.candidates(batch["caption"]) if has_captions else pa.repeat(False, len(batch))
             batch = batch.append_column("may_match", marks)
-            for row in (batch.filter(marks) if self.only_matches else batch).to_pylist():
+            if self.only_matches:  # a flag counts whatever its caption, since another row may ask for its URL
+                batch = batch.filter(pc.or_(marks, batch["screened"].is_valid()) if "screened" in names else marks)
+            for row in batch.to_pylist():
                 words: sightings.Words = [*matcher.matches(row["caption"])] if row["may_match"] else []
-                if (words or not self.only_matches) and (hit := hit_in(row)):
-                    found.add(hit, row["rank"], words or [(None, None)])
+                words = words if words or self.only_matches else [(None, None)]
+                if (words or row.get("screened")) and (hit := hit_in(row)):
+                    found.add(hit, row["rank"], words)
+                if found.size > CHUNK_BYTES:  # a caption is stored once for each of its concepts
+                    yield found.take()
             yield found.take()
 
 
 def read_lists(spark: SparkSession, lake: Lake, files: Sequence[Path], selection: Selection) -> None:
     """Commit the sightings of these files that the lake lacks."""
     parts = [part for file in files for part in parts_of(file)]
-    size = sum(file.stat().st_size for file in files)
+    _say_columns([file for file in files if Part(file).source == sightings.LIST])
+    size = sum(state_of(file)[0] for file in files)
     rows = _few_rows(lake, parts, selection) if size <= SMALL_BYTES else None
     if rows is not None:
-        added = appends.commit_sightings(lake, rows)
+        with runs.step(lake):
+            added = appends.commit_sightings(lake, rows)
     else:
         # A large list is remembered, so that a rerun need not read it again.
         stamps = {file: _stamp(file, selection) for file in files}
@@ -74,14 +84,27 @@ def read_lists(spark: SparkSession, lake: Lake, files: Sequence[Path], selection
         added = _commit_many(spark, lake, unread, selection) if unread else 0
         if next(sightings.secrets(lake), None) is None:  # or else a rerun needs them
             step = {"status": "exhausted", "crawl_id": selection.crawl_id}
-            steps = [{"source": Part(f).source, "endpoint": f.as_uri(), "cursor": stamps[f]} | step for f in files]
+            steps = [{"source": Part(f).source, "endpoint": _uri(f), "cursor": stamps[f]} | step for f in files]
             searches.commit_steps(lake, steps)
     progress.say(f"The lists gave {added:,} new sightings")
 
 
+def _say_columns(files: Sequence[Path]) -> None:
+    """Tell which columns are taken for what, once for all the files that agree."""
+    choices: dict[str, Path] = {}
+    for file in files[:_FILES_DESCRIBED]:
+        for batch in itertools.islice(Part(file).batches(), 1):
+            choices.setdefault(batch.schema.metadata[b"columns"].decode(), file)
+    for choice, file in choices.items():
+        progress.say(f"{name_of(file)}: {choice}")
+
+
+def _uri(file: Path) -> str:
+    return name_of(file) if is_remote(file) else file.as_uri()
+
+
 def _stamp(file: Path, selection: Selection) -> str:
-    info = file.stat()
-    state = (str(file), info.st_size, info.st_mtime_ns, selection.keywords, selection.only_matches)
+    state = (FORMAT_VERSION, str(file), state_of(file), selection.keywords, selection.only_matches)
     return hashlib.sha256(ascii(state).encode()).hexdigest()[:32]
 
 
@@ -91,18 +114,19 @@ def _few_rows(lake: Lake, parts: Sequence[Part], selection: Selection) -> pa.Tab
     for part in parts:
         for more in selection.sightings(lake, part):
             rows = pa.concat_tables([rows, more])
-            if rows.num_rows > _SMALL_ROWS:
+            if rows.nbytes > _MOST_HELD_BYTES:
                 return None
     return rows
 
 
 def _commit_many(spark: SparkSession, lake: Lake, parts: Sequence[Part], selection: Selection) -> int:
-    sizes = {part.path: part.path.stat().st_size / _BYTES_A_FILE[part.source] for part in parts}
+    sizes = {part.path: state_of(part.path)[0] / _BYTES_A_FILE[part.source] for part in parts}
     progress.say("Reading the lists on Spark")
     given = _matches(spark, lake, parts, selection).persist(StorageLevel.DISK_ONLY)  # the query reads it several times
     try:
         given.count()
-        return _commit_new(lake, given, max(1, math.ceil(sum(sizes.values()))))
+        with runs.step(lake):
+            return _commit_new(lake, given, max(1, math.ceil(sum(sizes.values()))))
     finally:
         given.unpersist()
 
@@ -158,10 +182,13 @@ def _read_in_tasks(
 def _stage(lake: Lake, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     """Write a partition as one file that is ready to publish, and yield its name."""
     name, count, group = f"{lake.staging}/{uuid.uuid4().hex}", 0, SIGHTINGS.empty_table()
-    with lake.storage.write(name) as file, pq.ParquetWriter(file, SIGHTINGS, compression="zstd") as writer:
+    with (
+        lake.storage.write(name) as file,
+        pq.ParquetWriter(file, SIGHTINGS, compression="zstd", write_page_checksum=True) as writer,
+    ):
         for batch in batches:
             group, count = pa.concat_tables([group, pa.table(batch).cast(SIGHTINGS)]), count + len(batch)
-            if len(group) >= _ROWS_A_GROUP:
+            if len(group) >= _ROWS_A_GROUP or group.nbytes > _MOST_HELD_BYTES:
                 writer.write_table(group)
                 group = SIGHTINGS.empty_table()
         if len(group):

@@ -2,20 +2,21 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from emotionet_crawler.failures import PRIVATE
 from emotionet_crawler.settings import WebSettings
 from emotionet_crawler.vocabulary import concepts
-from emotionet_jobs.lake import appends, duckdb_views, locks
+from emotionet_jobs.lake import appends, duckdb_views, locks, runs
 from emotionet_jobs.lake.commits import Lake
-from emotionet_jobs.stages.crawl import folders, list_files, sightings
+from emotionet_jobs.stages.crawl import folders, list_files, pending, sightings
 from emotionet_jobs.terminal.progress import say
 from emotionet_schemas.errors import UserError
+from emotionet_schemas.statuses import Status
 from emotionet_schemas.tables import CONCEPTS, DOWNLOADS
 
 if TYPE_CHECKING:
@@ -23,31 +24,21 @@ if TYPE_CHECKING:
 
 DEFAULT_SOURCE = "commons"
 NEARLY_ALL = 0.9
+_WHAT_TO_DO = "`emotionet run` with no input fetches them, and `emotionet cancel {}` drops them"
 
-# In the order of a hash, which mixes the hosts and stays the same when a run is resumed.
-_PENDING = f"""
-    WITH web AS (SELECT * FROM sightings WHERE source <> '{folders.SOURCE}'),
-    tried AS (
-        SELECT url, version,
-            bool_and(transient) AND max(attempt) < $attempts AND max(fetched_at) < $started
-                AND coalesce(epoch(max(retry_at)) < epoch(now()) + $max_wait, true)
-                AND ($private OR NOT starts_with(arg_max(detail, attempt), $refusal)) AS again
-        FROM downloads SEMI JOIN web USING (url, version) GROUP BY ALL
-    )
-    SELECT url, version, min(crawl_id) AS crawl_id, max(mirror) AS mirror, max(screened) AS screened,
-        bool_or(source = '{sightings.WAT}') AS from_wat, bool_and(tried.url IS NULL) AS first, min(address) AS address
-    FROM web LEFT JOIN tried USING (url, version) LEFT JOIN secrets USING (url)
-    WHERE tried.url IS NULL OR again
-    GROUP BY url, version ORDER BY md5(url), version
-"""
 _CAUSES = f"""
     WITH asked AS (SELECT url, version FROM sightings WHERE source <> '{folders.SOURCE}' AND screened IS NULL)
     SELECT detail, count(*) AS n FROM (
-        SELECT arg_max_null(detail, attempt) AS detail
+        SELECT arg_max_null(detail, fetched_at) AS detail
         FROM downloads SEMI JOIN given USING (crawl_id) SEMI JOIN asked USING (url, version)
-        WHERE status <> 'forgotten' GROUP BY url, version
+        WHERE status <> '{Status.FORGOTTEN}' GROUP BY url, version
     ) GROUP BY detail
 """
+
+
+def alone_on_the_web(lake: Lake) -> AbstractContextManager[None]:
+    """Keep other runs on this lake off the web, or each would spend every host's budget. Take it before any step."""
+    return locks.held(lake, "web", "another run that is crawling into this lake")
 
 
 class WebCrawl:
@@ -71,13 +62,17 @@ class WebCrawl:
 
     def run(self, spark: "SparkSession", lake: Lake, crawl_id: str, batch_size: int) -> Iterator[int]:
         """Discover, then download all that is pending. Yield the size of each batch once it is committed."""
-        if not (self._files or self._apis) and next(self._pending(lake, 1), None) is None:
-            return
-        # Other runs on this lake are kept off the web, or each would spend every host's budget.
-        with locks.held(lake, "web", "another run that is crawling into this lake"):
+        if not (self._files or self._apis):
+            if self.other_inputs:  # only folders were asked for
+                for name, count in pending.counts(lake, self._settings, self._started).items():
+                    say(f"{count:,} URLs of the crawl {name} are still queued: {_WHAT_TO_DO.format(name)}")
+                return
+            if next(pending.batches(lake, self._settings, self._started, crawl_id, 1), None) is None:
+                return
+        with alone_on_the_web(lake):
             try:
                 self._discover(spark, lake, crawl_id)
-                yield from self._fetch(spark, lake, batch_size)
+                yield from self._fetch(spark, lake, crawl_id, batch_size)
             finally:
                 sightings.discard_secrets(lake)
 
@@ -112,34 +107,24 @@ class WebCrawl:
             keywords = concepts.keywords(settings.concepts, settings.sexual_concepts, for_captions=False)
             self._troubles += filter(None, [search(lake, api, keywords, settings.limit, crawl_id)])
 
-    def _fetch(self, spark: "SparkSession", lake: Lake, batch_size: int) -> Iterator[int]:
+    def _fetch(self, spark: "SparkSession", lake: Lake, crawl_id: str, batch_size: int) -> Iterator[int]:
         from emotionet_jobs.stages.crawl.downloads import Fetcher
 
         fetcher, fetched, settled = Fetcher(spark, lake, self._settings), 0, 0
         while True:
-            for batch in self._pending(lake, batch_size):
+            for batch in pending.batches(lake, self._settings, self._started, crawl_id, batch_size):
                 if not settled:
                     say("Downloading, each host at its own pace")
-                rows = fetcher.fetch(batch)
-                judged = (row for row in rows if row["first"] and not row["screened"] and row["status"] != "forgotten")
+                with runs.step(lake):
+                    rows = fetcher.fetch(batch)
+                    committed = appends.commit_downloads(lake, pa.Table.from_pylist(rows, DOWNLOADS))
+                own = (row for row in rows if crawl_id in ("", row["crawl_id"]) and row["status"] != Status.FORGOTTEN)
+                judged = (row for row in own if row["first"] and not row["screened"])
                 self._causes.update(row.get("detail") for row in judged)
-                fetched, settled = fetched + sum(row["status"] == "fetched" for row in rows), settled + len(rows)
-                if committed := appends.commit_downloads(lake, pa.Table.from_pylist(rows, DOWNLOADS)):
+                fetched, settled = fetched + sum(row["status"] == Status.FETCHED for row in rows), settled + len(rows)
+                if committed:
                     say(f"Fetched {fetched:,} images from {settled:,} URLs")
                     yield committed
             if not fetcher.postponed:
                 return
             fetcher.postponed = False
-
-    def _pending(self, lake: Lake, batch_size: int) -> Iterator[pa.Table]:
-        """Yield the URLs that were never tried, and those that an earlier run may have had bad luck with."""
-        settings = self._settings
-        parameters = {"attempts": settings.attempts, "started": self._started, "max_wait": settings.max_wait}
-        parameters |= {"private": settings.allow_private_hosts, "refusal": PRIVATE}
-        with duckdb_views.connect(lake, ["sightings", "downloads"]) as connection:
-            connection.execute("CREATE TEMP TABLE secrets (url TEXT, address TEXT)")
-            for secrets in sightings.secrets(lake):
-                connection.from_arrow(secrets).insert_into("secrets")
-            connection.execute(f"CREATE TEMP TABLE pending AS {_PENDING}", parameters)  # a table can spill to disk
-            for batch in connection.table("pending").to_arrow_reader(batch_size):
-                yield pa.Table.from_batches([batch])

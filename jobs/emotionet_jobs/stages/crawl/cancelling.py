@@ -1,0 +1,44 @@
+"""Drops what a crawl has queued, as if it had never been given. What it has settled stays."""
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from emotionet_jobs.lake import duckdb_views, runs
+from emotionet_jobs.lake.appends import IS_FINAL
+from emotionet_jobs.lake.commits import Lake
+from emotionet_jobs.lake.upkeep.forgetting import drop
+from emotionet_jobs.stages.crawl.web import alone_on_the_web
+from emotionet_schemas.errors import UserError
+from emotionet_schemas.statuses import IS_FLAGGED
+from emotionet_schemas.tables import numbered
+
+# A flag stays, since another crawl may ask for the same URL.
+_IS_QUEUED = f"""
+    ({IS_FLAGGED}) IS NOT TRUE
+    AND NOT EXISTS (SELECT 1 FROM downloads d WHERE d.url = s.url AND d.version = s.version AND {IS_FINAL})
+"""
+_QUEUED = f"SELECT crawl_id, count(DISTINCT url) AS urls FROM sightings s WHERE {_IS_QUEUED} GROUP BY 1 ORDER BY 1"
+_MARKS = f"SELECT {_IS_QUEUED} FROM given s ORDER BY position"
+
+
+def cancel(lake: Lake, crawl_id: str) -> int:
+    """Return how many URLs and files were dropped."""
+
+    def is_own(rows: pa.Table) -> pa.ChunkedArray:
+        return pc.equal(rows["crawl_id"], crawl_id).fill_null(False)
+
+    def is_queued(rows: pa.Table) -> pa.ChunkedArray:
+        if not pc.any(own := is_own(rows)).as_py():
+            return own
+        return pc.and_(own, duckdb_views.select(lake, _MARKS, ["downloads"], given=numbered(rows))[0])
+
+    with runs.writing(lake) as lake, alone_on_the_web(lake), runs.alone(lake):
+        found = duckdb_views.select(lake, _QUEUED, ["sightings", "downloads"]).to_pylist()
+        queued: dict[str, int] = {row["crawl_id"]: row["urls"] for row in found}
+        if crawl_id not in queued:
+            others = f"; these have: {', '.join(map(str, queued))}" if queued else ""
+            raise UserError(f"the lake has nothing queued under the name {crawl_id!r}{others}")
+        # Its searches start again if they are given again. So does every large list, which may share its URLs.
+        drop(lake, "searches", ["crawl_id", "keyword"], lambda rows: pc.or_(is_own(rows), rows["keyword"].is_null()))
+        drop(lake, "sightings", ["url", "version", "screened", "crawl_id"], is_queued)
+    return queued[crawl_id]
