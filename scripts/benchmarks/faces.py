@@ -115,6 +115,11 @@ def portraits(data: Path, seed: int) -> None:
     some = labels.sample(frac=1, random_state=seed).groupby("database").head(300)
     found = some["image"].map(lambda name: bool(examine((data / "faces" / name).read_bytes()).faces))
     print("portraits:", {name: f"{share:.1%}" for name, share in found.groupby(some["database"]).mean().items()})
+    verdicts = Counter()
+    for name in some["image"].head(300):
+        faces = read_faces(encoded(Image.open(data / "faces" / name).rotate(180), quality=92))[1]
+        verdicts["missed" if not faces else "right" if all(abs(face.roll) > 90 for face in faces) else "misfitted"] += 1
+    print("portraits upside down:", dict(verdicts))
 
 
 def speed(data: Path, seed: int) -> None:
