@@ -75,3 +75,8 @@ def test_a_run_on_files_addresses_nothing_beyond_this_machine(tmp_path):
     assert "127.0.0.1" in addresses  # Python and the JVM talk over loopback
     assert addresses <= {"127.0.0.1", "::1"}
     assert "htons(53)" not in calls
+
+
+def test_the_version_is_the_newest_of_the_changelog():
+    newest = re.search(r"^## (.+)$", (ROOT / "CHANGELOG.md").read_text(), re.M)[1]
+    assert call(EMOTIONET, "--version").stdout == f"emotionet {newest}\n"

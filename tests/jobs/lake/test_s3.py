@@ -1,0 +1,68 @@
+"""A lake on moto's mock of S3, served on loopback."""
+
+import time
+import uuid
+
+import boto3
+import pytest
+from moto.server import ThreadedMotoServer
+
+from emotionet_jobs.lake import locks, runs, storage
+from emotionet_jobs.lake.commits import Lake
+from emotionet_schemas.errors import UserError
+from support.answers import ask
+from support.launch import FROZEN
+from support.one_process import Command, emotionet
+from support.traces import IDS, pieces
+
+
+@pytest.fixture(scope="module")
+def s3():
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    settings = {"ACCESS_KEY_ID": "test", "SECRET_ACCESS_KEY": "test", "DEFAULT_REGION": "us-east-1"}
+    settings |= {"ENDPOINT_URL": f"http://127.0.0.1:{server.get_host_and_port()[1]}", "EC2_METADATA_DISABLED": "true"}
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in settings.items():
+            patch.setenv(f"AWS_{name}", value)
+        yield boto3.client("s3")
+    server.stop()
+
+
+@pytest.fixture
+def bucket(s3):
+    s3.create_bucket(Bucket=(name := uuid.uuid4().hex))
+    return name
+
+
+def test_racing_runs_a_forget_and_a_repair_work_as_on_a_disk(study, s3, bucket):
+    study.put(a_one="C", a_half="c", a_two="H")
+    where = ["--lake", location := f"s3://{bucket}/lake"]
+    racers = [Command(["run", "a", "--model", FROZEN / "model.npz", *where]) for _ in range(2)]
+    for racer in racers:
+        racer.start()
+    assert [racer.finish().error for racer in racers] == [None, None]
+    assert sorted(ask(location, "SELECT image_id FROM annotations")) == sorted([(IDS["C"],), (IDS["H"],)])
+
+    assert emotionet("forget", "--url", "a/half.jpg", *where) is None
+    keys = [entry["Key"] for entry in s3.list_objects_v2(Bucket=bucket)["Contents"]]
+    everything = b"".join(s3.get_object(Bucket=bucket, Key=key)["Body"].read() for key in keys)
+    assert [any(piece in everything for piece in pieces(name)) for name in "CcH"] == [False, False, True]
+
+    s3.delete_object(Bucket=bucket, Key="lake/images/00000000.parquet")
+    assert "images/00000000.parquet is missing" in emotionet("run", *where)
+    assert emotionet("check", "--repair", *where) is None
+    assert ask(location, "SELECT image_id FROM expressions") == [(IDS["H"],)]
+
+
+def test_a_run_that_falls_silent_stops_committing_and_loses_its_locks(bucket, monkeypatch):
+    lake = Lake.open(f"s3://{bucket}/lake", create=True)
+    with runs.present(lake) as silent, runs.alone(silent):
+        monkeypatch.setattr(storage, "LEASE_SECONDS", 1)
+        time.sleep(1.1)
+        with runs.present(lake) as other, runs.step(other):
+            assert not locks.is_alive(other, silent.run)
+        monkeypatch.setattr(storage, "SILENT_SECONDS", 1)
+        with pytest.raises(UserError, match="lost touch"):
+            silent.publish_file("late", b"")
+    assert not lake.storage.exists("late")
