@@ -9,7 +9,7 @@ from collections import Counter
 from functools import cache
 from pathlib import Path
 
-from hypothesis import HealthCheck, Phase, settings
+from hypothesis import HealthCheck, Phase, note, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 
@@ -27,20 +27,14 @@ PATHS = [f"{folder}/{name}.jpg" for folder in FOLDERS for name in "abc"]
 NAMES = {image: name for name, image in IDS.items()}
 SEEN = Counter()  # what the histories have been through
 
-_folders, _paths, _photos = (st.sampled_from(list(things)) for things in (FOLDERS, PATHS, PHOTOS))
-_commands = st.one_of(
-    st.tuples(st.just("run"), _folders, st.integers(1, 3)),
-    st.tuples(st.just("crawl"), _folders, st.integers(1, 3)),
-    st.tuples(st.just("forget"), st.just("--url"), _paths) | st.tuples(st.just("forget"), st.just("--image"), _photos),
-    st.tuples(st.just("annotate"), st.integers(0, 1), st.booleans()),
-)
-_writes = st.sampled_from(range(36))
+# Hypothesis' own draws favour simple values and near repeats, with which few commands would ever meet.
+_dice = st.randoms(use_true_random=True)
 
 
 def history_settings(count):
     return settings(
         max_examples=count,
-        stateful_step_count=8,
+        stateful_step_count=6,
         deadline=None,
         database=None,
         phases=[Phase.generate],
@@ -64,6 +58,13 @@ def labels(photo, emotions):
     return row["aus"], row.get("emotion")
 
 
+def any_command(dice):
+    crawl = dice.choice(FOLDERS), dice.randint(1, 3)
+    forgets = ("forget", "--url", dice.choice(PATHS)), ("forget", "--image", dice.choice([*PHOTOS]))
+    choice = "annotate", dice.randrange(2), dice.random() < 0.5
+    return dice.choice([("run", *crawl), ("run", *crawl), ("crawl", *crawl), *forgets, choice])
+
+
 def family(photo):
     return {photo.upper(), photo.lower()} & set(PHOTOS)
 
@@ -85,17 +86,31 @@ class Histories(RuleBasedStateMachine):
         self.barred, self.forgotten = set(), set()  # paths; photos
         self.choice, self.clock = (0, True), 0
 
-    @initialize(photos=st.lists(_photos, min_size=len(PATHS), max_size=len(PATHS)), first=_folders)
-    def begin(self, photos, first):
-        for path, photo in zip(PATHS, photos, strict=True):
-            self.overwrite(path, photo)
+    @initialize(dice=_dice)
+    def begin(self, dice):
+        for path in PATHS:
+            self.overwrite(path, dice.choice([*PHOTOS]))
         for number, model in enumerate(two_models()):
             (self.root / f"{number}.npz").write_bytes(model.to_bytes())
         Lake.open(self.lake, create=True)
         self.command(("annotate", 0, True))
-        self.command(("run", first, 3))
+        self.command((dice.choice(["run", "crawl"]), dice.choice(FOLDERS), 3))
 
-    @rule(path=_paths, photo=_photos)
+    @rule(dice=_dice)
+    def go_on(self, dice):
+        if dice.random() < 0.5:
+            self.overwrite(dice.choice(PATHS), dice.choice([*PHOTOS]))
+        one, other, write = any_command(dice), any_command(dice), dice.randrange(3, 20)
+        action, *arguments = dice.choice(
+            [
+                *[(self.command, one), (self.kill, one, write), (self.race, one, other, write, None)] * 2,
+                (self.race, one, other, write, dice.randrange(6)),
+                (self.check, dice.random() < 0.5),
+            ]
+        )
+        note(f"{action.__name__}{arguments} with {self.files}")
+        action(*arguments)
+
     def overwrite(self, path, photo):
         self.clock += 1
         (self.root / path).parent.mkdir(exist_ok=True)
@@ -103,7 +118,6 @@ class Histories(RuleBasedStateMachine):
         os.utime(self.root / path, ns=(self.clock, self.clock))
         self.files[path] = f"{len(PHOTOS[photo])}-{self.clock}", photo
 
-    @rule(what=_commands)
     def command(self, what):
         verb, first, second = what
         error = emotionet(*self.words(what))
@@ -125,23 +139,20 @@ class Histories(RuleBasedStateMachine):
         if verb == "run":
             self.assert_rows()
 
-    @rule(what=_commands, at=_writes)
     def kill(self, what, at):
         command = Command(self.words(what), kill_at=at).begin().finish()
         SEEN["kills"] += command.killed
-        self.observe({what: command})
+        self.observe([(what, command)])
 
-    @rule(one=_commands, other=_commands, at=_writes, later=st.none() | st.integers(0, 8))
     def race(self, one, other, at, later):
         first = Command(self.words(one), pause_at=at, kill_at=None if later is None else at + later).begin()
         SEEN["races"] += first.is_alive()
         second = Command(self.words(other)).begin()
-        self.observe({one: first.finish()} | {other: second.finish()})
+        self.observe([(one, first.finish()), (other, second.finish())])
         SEEN["kills"] += first.killed
         if not first.killed:
             self.assert_erased()
 
-    @rule(repair=st.booleans())
     def check(self, repair):
         error = emotionet("check", "--lake", self.lake, *["--repair"] * repair)
         assert error is None or (not repair and any((self.lake / "_unfinished").iterdir()))
@@ -185,19 +196,19 @@ class Histories(RuleBasedStateMachine):
         return named | {copy for photo in named & self.held() for copy in family(photo) & self.held()}
 
     def observe(self, commands):
-        assert all(command.error is None or "matched nothing" in command.error for command in commands.values())
-        given = {key for what in commands if what[0] in ("run", "crawl") for key in self.listing(what[1])}
+        assert all(command.error is None or "matched nothing" in command.error for _, command in commands)
+        given = {key for what, _ in commands if what[0] in ("run", "crawl") for key in self.listing(what[1])}
         tombstones = {
             NAMES.get(value) or self.path(value) for (value,) in ask(self.lake, "SELECT value FROM tombstones")
         }
-        forgets = [what for what in commands if what[0] == "forget" and what[2] in tombstones]
-        assert all(command.killed or what in forgets for what, command in commands.items() if what[0] == "forget")
+        forgets = [what for what, _ in commands if what[0] == "forget" and what[2] in tombstones]
+        assert all(command.killed or what in forgets for what, command in commands if what[0] == "forget")
         must = {photo for what in forgets for photo in self.doomed(what)}
 
         downloads = {(self.path(u), v) for u, v in ask(self.lake, "SELECT url, version FROM downloads")}
         listed = downloads | {(self.path(u), v) for u, v in ask(self.lake, "SELECT url, version FROM sightings")}
         assert listed <= self.listed | given
-        for what, command in commands.items():
+        for what, command in commands:
             assert what[0] not in ("run", "crawl") or command.killed or self.listing(what[1]) <= downloads
         self.listed |= listed
         self.note_read(downloads)
@@ -210,8 +221,8 @@ class Histories(RuleBasedStateMachine):
             key: photo for key, photo in self.read.items() if key[0] not in self.barred or photo in self.forgotten
         }
 
-        choices = {what[1:]: command for what, command in commands.items() if what[0] == "annotate"}
-        allowed = [*choices, *[self.choice] * all(command.killed for command in choices.values())]
+        choices = [(what[1:], command) for what, command in commands if what[0] == "annotate"]
+        allowed = [*dict(choices), *[self.choice] * all(command.killed for _, command in choices)]
         (self.choice,) = {choice for choice in allowed if self.model_id(choice) == models.chosen(Lake.open(self.lake))}
 
     def path(self, url):
