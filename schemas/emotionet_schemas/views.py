@@ -18,9 +18,13 @@ AUS_ONLY = "_aus"  # ends the id of a model that is run without emotions
 
 CREDIT = ("licence", "licence_url", "author", "page", "caption", "source")
 
+# The senses of one word, such as happiness.n.01 and happiness.n.02, are one word.
+CONCEPT_WORD = "replace(regexp_replace(concept, '[.][a-z][.][0-9]+$', ''), '_', ' ')"
+
 _FACE = ("face_id", "image_id", "url", "x", "y", "width", "height", "yaw", "pitch", "roll", "viola_jones")
 # Rows of lake format 1 have no `prototype`, and their `emotion` is one.
-_DERIVED = {"prototype": "coalesce(a.prototype, CASE WHEN a.neutral_prob IS NULL THEN a.emotion END) AS prototype"}
+PROTOTYPE = "coalesce(a.prototype, CASE WHEN a.basic_emotion IS NULL THEN a.emotion END)"
+_DERIVED = {"prototype": f"{PROTOTYPE} AS prototype"}
 # DuckDB's min_by skips a null, which would take each part of a credit from another sighting.
 _CREDIT = ", ".join(f"nullif(min_by(coalesce({name}, ''), preference), '') AS {name}" for name in CREDIT)
 
@@ -72,6 +76,7 @@ _VIEWS = {
     "image_origins": f"""
         SELECT image_id,
             array_sort(array_distinct(array_agg(concept))) AS concepts,
+            array_sort(array_distinct(array_agg({CONCEPT_WORD}))) AS concept_words,
             array_sort(array_distinct(flatten(array_agg(lineage)))) AS lineage,
             array_sort(array_distinct(array_agg(keyword))) AS keywords,
             {_CREDIT}
@@ -87,7 +92,7 @@ _VIEWS = {
     """,
     # Both engines skip this join when no column of it is asked for.
     "expressions": f"""
-        SELECT {{face_and_coding}}, o.concepts, o.lineage, o.keywords, {", ".join(CREDIT)}, a.crawl_id, a.model_id
+        SELECT {{face_and_coding}}, o.concepts, o.concept_words, o.lineage, o.keywords, {", ".join(CREDIT)}, a.crawl_id, a.model_id
         FROM current_annotations a LEFT JOIN image_origins o ON o.image_id = a.image_id
         WHERE NOT a.drawing
     """,

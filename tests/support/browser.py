@@ -1,5 +1,6 @@
 """Drives a headless Chromium through its debugging pipe."""
 
+import base64
 import json
 import os
 import shutil
@@ -51,6 +52,10 @@ class Tab:
         while not any(event.get("method") == "Page.loadEventFired" for event in self.events):
             self._receive()
         return [e["params"]["request"]["url"] for e in self.events if e.get("method") == "Network.requestWillBeSent"]
+
+    def printed(self):
+        """Return the PDF that the print dialog's defaults give, which leave out backgrounds."""
+        return base64.b64decode(self._call("Page.printToPDF")["data"])
 
     def value(self, expression):
         answer = self._call("Runtime.evaluate", expression=expression, returnByValue=True)

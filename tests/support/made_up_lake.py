@@ -18,7 +18,7 @@ from emotionet_jobs.lake import runs
 from emotionet_jobs.lake.commits import MODEL_FILES, Lake
 from emotionet_jobs.lake.packs import CROPS, ORIGINALS, PackWriter
 from emotionet_jobs.stages.filter import examine
-from emotionet_schemas.facs import AUS, EMOTIONS, NEUTRAL, au_column
+from emotionet_schemas.facs import AUS, BASIC_EMOTIONS, EMOTIONS, NEUTRAL, PARTS, au_column
 from emotionet_schemas.tables import CONCEPTS, FACE, POINTER, TABLES
 from emotionet_udf.copies import hashes
 from emotionet_udf.faces.detection import BLAZEFACE
@@ -52,7 +52,7 @@ def make_lake(location: Path, faces: int, batch: int = 5000, seed: int = 0) -> L
             faces -= tables["annotations"]["drawing"].to_pylist().count(False)
             number += 1
         lake.publish_file(f"{MODEL_FILES}/{model.id}.npz", model.to_bytes())
-        lake.publish("models", 0, table("models", 1, model_id=model.id, sequence=0, finished_at=WHEN))
+        lake.publish("models", 0, table("models", 1, model_id=model.id, sequence=0, finished_at=WHEN, aus=[list(AUS)]))
     return lake
 
 
@@ -162,21 +162,26 @@ class Maker:
         rng = self.rng
         columns = columns_of(self.patterns.take(rng.integers(len(self.patterns), size=n)))
         for name in map(au_column, AUS):
-            absent = columns[name].to_numpy() == 0
-            columns[f"{name}_prob"] = rng.uniform(0.5, 1, n) - 0.5 * absent
-            columns[f"{name}_likelihood"] = pa.array(-rng.exponential(2, n), mask=absent)
+            levels = columns[name].to_numpy()
+            absent, unseen = levels == 0, np.isnan(levels)
+            columns[f"{name}_prob"] = pa.array(rng.uniform(0.5, 1, n) - 0.5 * absent, mask=unseen)
+            columns[f"{name}_likelihood"] = pa.array(-rng.exponential(2, n), mask=absent | unseen)
+            columns[f"{name}_intensity"] = pa.array(abs(levels - rng.uniform(0, 0.4, n)), mask=unseen)
+        sure, basic = rng.uniform(0.5, 1, n), columns["basic_emotion"].to_numpy()
+        columns |= {f"{name}_prob": np.where(basic == name, sure, (1 - sure) / 7) for name in BASIC_EMOTIONS}
         unnamed = columns["emotion"].is_null().to_numpy()
-        return columns | {
-            "emotion_prob": pa.array(rng.uniform(0.5, 1, n), mask=unnamed),
-            "drawing": rng.random(n) < 0.02,
-        }
+        return columns | {"emotion_prob": pa.array(sure, mask=unnamed), "drawing": rng.random(n) < 0.02}
 
     def _pattern(self) -> dict[str, Any]:
         """Return the AUs and emotions of one face: a smile, another row of Table 1 or neither, and stray AUs."""
         rng, rows = self.rng, list(EMOTIONS.values())
         base = [EMOTIONS["happy"], rows[rng.integers(len(rows))], ()][rng.integers(3)]
-        aus = [au for au in AUS if au in base or rng.random() < 0.06]
+        hidden = [part for part in PARTS if rng.random() < 0.02]
+        seen = [au for au in AUS if not any(au in PARTS[part] for part in hidden)]
+        aus = [au for au in seen if au in base or rng.random() < 0.06]
         matches = [name for name, pattern in EMOTIONS.items() if set(pattern) <= set(aus)]
-        emotion = max(matches, key=lambda name: len(EMOTIONS[name]), default=None if aus else NEUTRAL)
-        levels = {au_column(au): int(rng.integers(1, 6)) if au in aus else 0 for au in AUS}
-        return {"aus": aus, "emotion": emotion, "emotions": matches, **levels}
+        emotion = max(matches, key=lambda name: len(EMOTIONS[name]), default=None if aus or hidden else NEUTRAL)
+        basic = emotion and next((name for name in BASIC_EMOTIONS if name[:3] in emotion), "surprised")
+        levels = {au_column(au): int(rng.integers(1, 6)) if au in aus else 0 if au in seen else None for au in AUS}
+        names = {"emotion": emotion, "emotions": matches, "prototype": emotion, "basic_emotion": basic}
+        return {"aus": aus, "hidden": hidden, **names, **levels}

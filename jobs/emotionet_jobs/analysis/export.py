@@ -1,7 +1,7 @@
 """Exports the faces that match a query: as crops, as a manifest without pixels, or in OpenFace's columns."""
 
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import pyarrow as pa
@@ -10,27 +10,18 @@ from emotionet_jobs.analysis.query import Matches
 from emotionet_jobs.lake.commits import Lake
 from emotionet_jobs.lake.packs import PackReader
 from emotionet_jobs.terminal import formats, progress
+from emotionet_schemas.coding import coded_aus
 from emotionet_schemas.errors import UserError
-from emotionet_schemas.facs import AUS, au_column
+from emotionet_schemas.facs import BASIC_EMOTIONS, au_column
 from emotionet_schemas.tables import POINTER
 from emotionet_schemas.views import CREDIT
 from emotionet_udf.faces.face import Crop
 
-# OpenFace has no AU 24, and its AU 45 is a blink, which is not AU 43.
-OPENFACE_AUS = tuple(au for au in AUS if au not in (24, 43))
+# OpenFace's AU 45 is a blink, which is not AU 43. It gives AU 28 no intensity.
+_OPENFACE_GRADED = (1, 2, 4, 5, 6, 7, 9, 10, 12, 14, 15, 17, 20, 23, 25, 26)
+_OPENFACE_AUS = (*_OPENFACE_GRADED, 28)
 
 _CROP_FILE = "'crops/' || left(face_id, 2) || '/' || face_id || '.jpg' AS image"
-_LABELS = ", ".join(["face_id", "emotion", *map(au_column, AUS)])
-_OPENFACE = ", ".join(
-    [
-        "url AS image, face_id, e.image_id",
-        *(f"{au_column(au)} AS AU{au:02d}_r" for au in OPENFACE_AUS),
-        *(
-            f"CASE WHEN {au_column(au)}_prob IS NOT NULL THEN list_contains(aus, {au})::INT END AS AU{au:02d}_c"
-            for au in OPENFACE_AUS
-        ),
-    ]
-)
 
 
 def export(out: Path, lake: Lake, matches: Matches, kind: str, limit: int | None, test_share: float, seed: int) -> None:
@@ -48,18 +39,47 @@ def export(out: Path, lake: Lake, matches: Matches, kind: str, limit: int | None
         folder = Path(scratch) / "export"
         folder.mkdir()
         if kind == "crops":
-            rows = matches.rows(f"{_CROP_FILE}, e.image_id AS subject, {split}, {_LABELS}", limit, crops=True)
+            rows = matches.rows(
+                f"{_CROP_FILE}, e.image_id AS subject, {split}, {_labels(matches.model.aus)}", limit, crops=True
+            )
             labels = pa.schema(field for field in rows.schema if field.name not in POINTER.names)
             total = min(matches.count, limit or matches.count)
             _write_csv(folder / "labels.csv", labels, _saving_crops(rows, lake, folder, total))
             name, columns = "credits.csv", f"{_CROP_FILE}, url, {', '.join(CREDIT)}"
         else:
-            name, columns = f"{kind}.csv", f"{_OPENFACE if kind == 'openface' else 'e.*'}, {split}"
+            name, columns = f"{kind}.csv", f"{_openface() if kind == 'openface' else 'e.*'}, {split}"
         rows = matches.rows(columns, limit)
         _write_csv(folder / name, rows.schema, rows)
         out.mkdir(exist_ok=True)  # an empty folder that was given may be the user's working directory
         for path in sorted(folder.iterdir(), key=Path.is_file):
             path.rename(out / path.name)
+
+
+def _labels(aus: Sequence[int]) -> str:
+    """Return the columns as `train` reads them: yes is present but not graded, and an empty AU is not coded."""
+    names = {au: au_column(au) for au in coded_aus(aus)}
+    return ", ".join(
+        [
+            "face_id, emotion",
+            *(
+                f"coalesce({name}::TEXT, if(list_contains(aus, {au}), 'yes', NULL)) AS {name}"
+                for au, name in names.items()
+            ),
+            "CASE WHEN hidden IS NULL THEN 'NA' ELSE coalesce(array_to_string(hidden, ' '), '') END AS hidden",
+            "basic_emotion AS looks, model_id, prototype, basic_emotion",
+            *(f"{name}_prob" for name in BASIC_EMOTIONS),
+            *(f"{au_column(au)}_intensity" for au in aus),
+        ]
+    )
+
+
+def _openface() -> str:
+    graded = (f"coalesce({au_column(au)}_intensity, {au_column(au)}) AS AU{au:02d}_r" for au in _OPENFACE_GRADED)
+    present = (
+        f"CASE WHEN {au_column(au)}_prob IS NOT NULL THEN list_contains(aus, {au})::INT END AS AU{au:02d}_c"
+        for au in _OPENFACE_AUS
+    )
+    return ", ".join(["url AS image, face_id, e.image_id", *graded, *present])
 
 
 def _saving_crops(rows: pa.RecordBatchReader, lake: Lake, folder: Path, total: int) -> Iterator[pa.RecordBatch]:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain
+from typing import NamedTuple
 
 import duckdb
 import pyarrow as pa
@@ -11,33 +12,33 @@ import pyarrow as pa
 from emotionet_crawler.vocabulary import concepts
 from emotionet_crawler.vocabulary.synset import plain
 from emotionet_jobs.analysis import terms
+from emotionet_jobs.analysis.abilities import Abilities
 from emotionet_jobs.analysis.terms import AuTerm
 from emotionet_jobs.lake import duckdb_views
 from emotionet_jobs.lake.commits import Lake
 from emotionet_schemas.errors import UserError
-from emotionet_schemas.facs import AUS, EMOTIONS, INTENSITIES, au_column
+from emotionet_schemas.facs import EMOTIONS, INTENSITIES, au_column
 from emotionet_schemas.tables import POINTER
-from emotionet_schemas.views import AUS_ONLY, views
+from emotionet_schemas.views import PROTOTYPE, views
 
 _BATCH_ROWS = 8192
 _FACES_AT_ONCE = 150_000  # DuckDB cannot spill the lists of words that it gathers
 _RANKING = "posterior DESC, size DESC, face_id"
-# Each AU that is present, as coders write it: 12C.
-_CODES = ", ".join(f"if(list_contains(aus, {au}), concat({au}, '{INTENSITIES}'[{au_column(au)}]), NULL)" for au in AUS)
-
-# The views again, over only those rows of the tables that bear on the chosen faces. DuckDB would otherwise gather
-# the words and credit of every image in the lake.
-_NARROWED = f"""
-    WITH annotations AS (SELECT * FROM main.annotations WHERE face_id IN (SELECT face_id FROM chosen)),
+_NARROWED_VIEWS = ("current_annotations", "image_sightings", "image_origins", "expressions")
+# The views are made again over only these rows of the tables, which bear on the chosen faces. DuckDB would otherwise
+# gather the words and credit of every image in the lake.
+_NARROWED_TABLES = """
+    annotations AS (SELECT * FROM main.annotations WHERE face_id IN (SELECT face_id FROM chosen)),
     duplicates AS (SELECT * FROM main.duplicates WHERE duplicate_of IN (SELECT image_id FROM chosen)),
     downloads AS MATERIALIZED (
         SELECT url, version, host, image_id, status FROM main.downloads
         WHERE image_id IN (SELECT image_id FROM chosen UNION ALL SELECT image_id FROM duplicates)
     ),
-    sightings AS (SELECT * FROM main.sightings WHERE url IN (SELECT url FROM downloads)),
-    {", ".join(f"{name} AS ({views()[name]})" for name in ("current_annotations", "image_sightings", "image_origins"))},
-    expressions AS ({views()["expressions"]})
+    sightings AS (SELECT * FROM main.sightings WHERE url IN (SELECT url FROM downloads))
 """
+
+# Each stored concept, with its lemmas and its lineage.
+Concepts = list[tuple[str, list[str], list[str]]]
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,9 @@ class Query:
     max_roll: float | None = None
     min_size: int | None = None
     top_third: bool = False
+    basic_emotions: Sequence[str] = ()
+    prototypes: Sequence[str] = ()
+    hidden: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -61,6 +65,7 @@ class Matches:
     """The faces that answer a query."""
 
     connection: duckdb.DuckDBPyConnection
+    model: Abilities
     count: int
     title: str  # the query in plain words
     ranked: bool  # by a posterior, which a query with no AU or emotion lacks
@@ -77,11 +82,13 @@ class Matches:
             pointer = ", ".join(POINTER.names)
             faces += f" JOIN (SELECT face_id, {pointer} FROM current_annotations) USING (face_id)"
             columns += f", {pointer}"
+        sql = views(self.model.aus)
+        narrowed = ", ".join([_NARROWED_TABLES, *(f"{name} AS ({sql[name]})" for name in _NARROWED_VIEWS)])
 
         def part(start: int) -> pa.RecordBatchReader:
             chosen = f"FROM best LIMIT {_FACES_AT_ONCE} OFFSET {start}"
             self.connection.execute(f"CREATE OR REPLACE TEMP TABLE chosen AS {chosen}")
-            query = f"{_NARROWED} SELECT {columns} FROM {faces} ORDER BY {_RANKING}"
+            query = f"WITH {narrowed} SELECT {columns} FROM {faces} ORDER BY {_RANKING}"
             return self.connection.sql(query).to_arrow_reader(_BATCH_ROWS)
 
         first, rest = part(0), map(part, range(_FACES_AT_ONCE, total, _FACES_AT_ONCE))
@@ -89,37 +96,57 @@ class Matches:
 
     def summary(self, limit: int) -> pa.Table:
         """Return the best faces in the few columns that a reader wants, none of which needs the sightings."""
-        columns = ["posterior"] * self.ranked + ["emotion"] * has_emotions(self.connection)
-        columns += [f"concat_ws('+', {_CODES}) AS aus", "face_id", "url"]
+        # Each AU that is present, as coders write it: 12C.
+        codes = (
+            f"if(list_contains(aus, {au}), concat({au}, '{INTENSITIES}'[{au_column(au)}]), NULL)"
+            for au in self.model.aus
+        )
+        columns = ["posterior"] * self.ranked + ["emotion"] * self.model.emotions
+        columns += [f"concat_ws('+', {', '.join(codes)}) AS aus", "hidden", "face_id", "url"]
         best = f"FROM matches ORDER BY {_RANKING} LIMIT {min(limit, self.count)}"
         faces = f"current_annotations JOIN ({best}) USING (face_id)"
-        return self.connection.sql(f"SELECT {', '.join(columns)} FROM {faces} ORDER BY {_RANKING}").to_arrow_table()
+        rows = self.connection.sql(f"SELECT {', '.join(columns)} FROM {faces} ORDER BY {_RANKING}").to_arrow_table()
+        return rows if any(rows["hidden"].to_pylist()) else rows.drop_columns("hidden")
 
 
 @contextmanager
 def matching(lake: Lake, query: Query) -> Iterator[Matches]:
-    """Yield the answer to a query. A name that means nothing raises `UserError`."""
-    emotions = [terms.emotion(text) for text in query.emotions]
-    aus = [term for text in query.aus for term in terms.au_terms(text)]
+    """Yield the answer to a query. A name that means nothing, or that the lake's model lacks, raises `UserError`."""
+    wanted = _Expression(
+        [terms.emotion(text) for text in query.emotions],
+        [terms.basic_emotion(text) for text in query.basic_emotions],
+        [terms.emotion(text) for text in query.prototypes],
+        [term for text in query.aus for term in terms.au_terms(text)],
+    )
     with duckdb_views.connect(lake) as connection:
-        if emotions and not has_emotions(connection):
-            raise UserError(
-                "this lake was annotated with --no-emotions and holds AUs only: query it with --au, "
-                "or run `emotionet annotate --emotions`"
-            )
-        tests = [*_expression_tests(emotions, aus, query.top_third), *_origin_tests(connection, query)]
-        tests += _view_tests(query)
+        model = Abilities(connection)
+        model.require_aus(term.au for term in wanted.aus)
+        model.require_emotions(wanted.emotions, wanted.basic, wanted.prototypes)
+        tests = [*_expression_tests(wanted), *([_top_third(wanted, model)] if query.top_third else [])]
+        tests += [*_origin_tests(connection, query), *_view_tests(query, model)]
+        posterior = _posterior(wanted, model)
         connection.execute(f"""
             CREATE TEMP TABLE matches AS
-            SELECT face_id, image_id, {_posterior(emotions, aus)} AS posterior, width AS size FROM current_annotations
+            SELECT face_id, image_id, {posterior or "NULL::FLOAT"} AS posterior, width AS size
+            FROM current_annotations a
             WHERE {" AND ".join(["NOT drawing", *(f"({condition})" for condition, _ in tests)])}
         """)
         title = "; ".join(words for _, words in tests) or "all faces"
-        yield Matches(connection, len(connection.table("matches")), title, bool(emotions or aus))
+        yield Matches(connection, model, len(connection.table("matches")), title, bool(posterior))
 
 
-def has_emotions(connection: duckdb.DuckDBPyConnection) -> bool:
-    return not any(model.endswith(AUS_ONLY) for model in _column(connection, "FROM current_model"))
+def stored_concepts(connection: duckdb.DuckDBPyConnection) -> Concepts:
+    return connection.sql("SELECT concept, lemmas, lineage FROM concepts").fetchall()
+
+
+def senses(word: str, stored: Concepts) -> list[str]:
+    """Take a word for a feeling, else for another concept of this lake."""
+    spelt = plain(word)
+    return concepts.concepts_of(word) or [name for name, lemmas, _ in stored if spelt in map(plain, [name, *lemmas])]
+
+
+def with_hyponyms(roots: Sequence[str], stored: Concepts) -> list[str]:
+    return [name for name, _, lineage in stored if not set(roots).isdisjoint(lineage)]
 
 
 def literals(texts: Iterable[str]) -> str:
@@ -131,36 +158,80 @@ def literals(texts: Iterable[str]) -> str:
 Test = tuple[str, str]
 
 
-def _expression_tests(emotions: list[str], aus: list[AuTerm], top_third: bool) -> Iterator[Test]:
-    if emotions:
-        yield f"emotion IN {literals(emotions)}", " or ".join(emotions)
-    for term in aus:
+class _Expression(NamedTuple):
+    emotions: list[str]
+    basic: list[str]
+    prototypes: list[str]
+    aus: list[AuTerm]
+
+
+def _expression_tests(wanted: _Expression) -> Iterator[Test]:
+    for column, words, names in (
+        ("emotion", "", wanted.emotions),
+        ("basic_emotion", "basic emotion ", wanted.basic),
+        (PROTOTYPE, "prototype ", wanted.prototypes),
+    ):
+        if names:
+            yield f"{column} IN {literals(names)}", words + " or ".join(names)
+    for term in wanted.aus:
+        # A model that was trained on presence alone lists an AU but does not grade it. A hidden AU is null, not 0.
         graded = f"{au_column(term.au)} {'>=' if term.at_least else '='} {term.level}"
-        # A model that was trained on presence alone lists an AU but does not grade it.
-        present = f"list_contains(aus, {term.au})"
-        absent = f"NOT {present} AND {au_column(term.au)}_prob IS NOT NULL"
-        yield graded if term.level else present if term.level is None else absent, str(term)
-    if top_third:
-        surest = [_in_top_third(term.au) for term in aus if term.level != 0]
-        for name in emotions:
-            surest += [f"(emotion <> '{name}' OR {_in_top_third(au)})" for au in EMOTIONS.get(name, ())]
-        if not surest:
-            raise UserError("--top-third ranks the detections of an AU, so it needs an --au or an --emotion with AUs")
-        yield " AND ".join(surest), "top third of detections"
+        yield f"list_contains(aus, {term.au})" if term.level is None else graded, str(term)
 
 
-def _in_top_third(au: int) -> str:
-    likelihood = f"{au_column(au)}_likelihood"
-    return f"""{likelihood} >= (
-        SELECT percentile_disc(1 / 3) WITHIN GROUP (ORDER BY {likelihood} DESC)
-        FROM current_annotations WHERE NOT drawing AND list_contains(aus, {au})
+def _top_third(wanted: _Expression, model: Abilities) -> Test:
+    """An emotion that is read off Table 1 is as sure as its AUs. One that was learnt has a probability of its own."""
+
+    def of_row(column: str, name: str) -> list[str]:
+        return [f"({column} <> '{name}' OR {_surest_au(au)})" for au in EMOTIONS.get(name, ())]
+
+    def learnt(column: str, name: str, prob: str) -> list[str]:
+        detected = f"{column} = '{name}'"
+        return [f"(NOT {detected} OR {_surest(prob, detected)})"]
+
+    surest = [_surest_au(term.au) for term in wanted.aus if term.level != 0]
+    for name in wanted.emotions:
+        surest += learnt("emotion", name, "emotion_prob") if model.looks else of_row("emotion", name)
+    for name in wanted.basic:
+        surest += learnt("basic_emotion", name, f"{name}_prob")
+    for name in wanted.prototypes:
+        surest += of_row(PROTOTYPE, name)
+    if not surest:
+        raise UserError("--top-third ranks detections, so it needs an --au or an --emotion with AUs")
+    return " AND ".join(surest), "top third of detections"
+
+
+def _surest_au(au: int) -> str:
+    return _surest(f"{au_column(au)}_likelihood", f"list_contains(aus, {au})")
+
+
+def _surest(rank: str, detected: str) -> str:
+    return f"""{rank} >= (
+        SELECT percentile_disc(1 / 3) WITHIN GROUP (ORDER BY {rank} DESC)
+        FROM current_annotations WHERE NOT drawing AND {detected}
     )"""
 
 
-def _posterior(emotions: list[str], aus: list[AuTerm]) -> str:
-    """Return the probability that a face shows what was asked for, taking the AUs to be independent."""
-    factors = {f"({'1 - ' if term.level == 0 else ''}{au_column(term.au)}_prob)" for term in aus}
-    return " * ".join(sorted(factors | ({"emotion_prob"} if emotions else set()))) or "NULL::FLOAT"
+def _posterior(wanted: _Expression, model: Abilities) -> str:
+    """Return the probability that a face shows what was asked for, taking the parts of the query to be independent."""
+
+    def support(name: str) -> str:
+        probs = ", ".join(f"{au_column(au)}_prob" for au in EMOTIONS.get(name, model.aus))
+        return f"least({probs})" if name in EMOTIONS else f"1 - greatest({probs})"
+
+    factors = {f"({'1 - ' if term.level == 0 else ''}{au_column(term.au)}_prob)" for term in wanted.aus}
+    if wanted.emotions:
+        factors.add("emotion_prob")
+    elif wanted.basic:
+        factors.add(_case("basic_emotion", {name: f"{name}_prob" for name in wanted.basic}))
+    if wanted.prototypes:
+        factors.add(_case(PROTOTYPE, {name: support(name) for name in wanted.prototypes}))
+    return " * ".join(sorted(factors))
+
+
+def _case(column: str, values: dict[str, str]) -> str:
+    cases = " ".join(f"WHEN '{name}' THEN {value}" for name, value in values.items())
+    return f"CASE {column} {cases} END"
 
 
 def _origin_tests(connection: duckdb.DuckDBPyConnection, query: Query) -> Iterator[Test]:
@@ -181,10 +252,9 @@ def _origin_tests(connection: duckdb.DuckDBPyConnection, query: Query) -> Iterat
 
 
 def _concept_test(connection: duckdb.DuckDBPyConnection, word: str) -> Test:
-    """Take a word for a feeling, else for another concept of this lake, else for a keyword such as a folder's name."""
-    spelt = plain(word)
-    stored = connection.sql("SELECT concept, lemmas, lineage FROM concepts").fetchall()
-    roots = concepts.concepts_of(word) or [name for name, lemmas, _ in stored if spelt in map(plain, [name, *lemmas])]
+    """A word that is no concept is taken for a keyword, such as a folder's name."""
+    spelt, stored = plain(word), stored_concepts(connection)
+    roots = senses(word, stored)
     if not roots:
         keywords = _column(connection, "SELECT DISTINCT keyword FROM sightings")
         if same := [key for key in keywords if key == word or (spelt and plain(key) == spelt)]:
@@ -196,11 +266,14 @@ def _concept_test(connection: duckdb.DuckDBPyConnection, word: str) -> Test:
             if close := terms.close(word, [*keywords, *lemmas]):
                 raise terms.unknown(word, "a concept or keyword", [], close) from None
             raise
-    family = (name for name, _, lineage in stored if not set(roots).isdisjoint(lineage))
-    return f"concept IN {literals(family)}", f"concept {' or '.join(roots)}"
+    return f"concept IN {literals(with_hyponyms(roots, stored))}", f"concept {' or '.join(roots)}"
 
 
-def _view_tests(query: Query) -> Iterator[Test]:
+def _view_tests(query: Query, model: Abilities) -> Iterator[Test]:
+    if parts := [terms.part(text) for text in query.hidden]:
+        model.require_hidden()
+        conditions = ("hidden = []" if part == terms.NO_PART else f"list_contains(hidden, '{part}')" for part in parts)
+        yield " OR ".join(conditions), f"{' or '.join(parts).replace(terms.NO_PART, 'nothing')} hidden"
     for angle, most in {"yaw": query.max_yaw, "pitch": query.max_pitch, "roll": query.max_roll}.items():
         if most is not None:
             if not 0 <= most <= 180:

@@ -8,9 +8,10 @@ from typing import Any
 
 from emotionet_crawler.vocabulary.synset import plain
 from emotionet_schemas.errors import UserError
-from emotionet_schemas.facs import ACTION_UNITS, EMOTIONS, INTENSITIES, NEUTRAL, au_column
+from emotionet_schemas.facs import BASIC_EMOTIONS, EMOTIONS, INTENSITIES, LAST_AU, NEUTRAL, PARTS, au_column, au_name
 
 LONGEST_NAME = 200
+NO_PART = "none"
 _LISTED = 25
 _FORMS = {
     "happy": ("happily", "happiness", "joy", "joyful"),
@@ -23,6 +24,7 @@ _FORMS = {
     "hatred": ("hate",),
 }
 _STEMS = {form: stem for stem, forms in _FORMS.items() for form in forms}
+_CODES = {au_name(au): au for au in range(1, LAST_AU + 1) if au_name(au) != au_name(0)}
 _AU = re.compile(r"(?:au[ _-]?)?(\d+|[a-z][a-z _-]*[a-z])\s*(?:(?:(>=|[:=])\s*([a-e0-5])|([a-e]))(\+?))?", re.ASCII)
 _AU_SEPARATOR = re.compile(r",|\+(?=\s*[0-9a-z])")
 
@@ -36,7 +38,7 @@ class AuTerm:
     at_least: bool = False
 
     def __str__(self) -> str:
-        name = f"AU {self.au} ({ACTION_UNITS[self.au]})"
+        name = f"AU {self.au} ({au_name(self.au)})"
         if not self.level:
             return name if self.level is None else f"no {name}"
         return f"{name} at intensity {INTENSITIES[self.level - 1]}{' or more' if self.at_least else ''}"
@@ -52,13 +54,26 @@ def emotion(text: str) -> str:
     raise unknown(text, "an emotion category", known.values(), near)
 
 
+def basic_emotion(text: str) -> str:
+    if (name := emotion(text)) not in BASIC_EMOTIONS:
+        raise unknown(text, "a basic emotion", BASIC_EMOTIONS, [])
+    return name
+
+
+def part(text: str) -> str:
+    """Return the part of the face that a word names, or NO_PART."""
+    if (name := plain(text)) not in (known := [*PARTS, NO_PART]):
+        raise unknown(text, "a part of the face", known)
+    return name
+
+
 def _stems(text: str) -> frozenset[str]:
     return frozenset(_STEMS.get(word, word) for word in plain(text).split() if word != "and")
 
 
 def au_terms(text: str) -> list[AuTerm]:
     """Read `12`, `AU12`, `jaw drop`, `1:C`, `1C`, `1:3`, `1:C+` or `4:0`, or several as in `6+12`."""
-    return [_au_term(part.strip()) for part in _AU_SEPARATOR.split(text.lower())]
+    return [_au_term(term.strip()) for term in _AU_SEPARATOR.split(text.lower())]
 
 
 def _au_term(text: str) -> AuTerm:
@@ -68,11 +83,11 @@ def _au_term(text: str) -> AuTerm:
             f"cannot read the AU {text!r}: write 12, 12:C, or 12:C+ for at least C (intensities are A to E)"
         )
     name, sign, grade, bare_grade, plus = match.groups()
-    by_name = {words: au for au, words in ACTION_UNITS.items()}
-    au = int(name) if name.isdigit() else by_name.get(plain(name))
-    if au is None or au not in ACTION_UNITS:
-        near = [f"{by_name[words]} ({words})" for words in close(name, by_name)]
-        raise unknown(name, "one of the AUs that are coded", list(map(str, ACTION_UNITS)), near)
+    by_name = {plain(words): au for words, au in _CODES.items()}
+    au = int(name) if name.isdigit() else by_name.get(plain(name), 0)
+    if not 0 < au <= LAST_AU:
+        near = [f"{_CODES[words]} ({words})" for words in close(name, _CODES)]
+        raise unknown(name, "an AU", list(map(str, _CODES.values())), near)
     if not (grade := grade or bare_grade):
         return AuTerm(au)
     level, at_least = (

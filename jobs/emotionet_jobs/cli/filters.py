@@ -24,6 +24,11 @@ def _query(
     emotions: Annotated[
         Many, _many("--emotion", "NAME", "Such as happy or 'happily surprised'. Repeat for any.")
     ] = None,
+    basic_emotions: Annotated[
+        Many,
+        _many("--basic-emotion", "NAME", "Neutral or one of the six, whether alone or the main half of a compound."),
+    ] = None,
+    prototypes: Annotated[Many, _many("--prototype", "NAME", "The row of Table 1 that the AUs alone support.")] = None,
     aus: Annotated[
         Many, _many("--au", "AU", "12: present. 1:C: at C. 1:C+: at least C. 4:0: absent. Repeat for all.")
     ] = None,
@@ -34,6 +39,9 @@ def _query(
     licences: Annotated[
         Many, _many("--licence --license", "NAME", "Such as CC0, or cc-by for every version of CC BY.")
     ] = None,
+    hidden: Annotated[
+        Many, _many("--hidden", "PART", "none for whole faces, or brows, eyes, nose, mouth or chin. Repeat for any.")
+    ] = None,
     max_yaw: Annotated[float | None, _degrees("The most that the head may be turned.")] = None,
     max_pitch: Annotated[float | None, _degrees("The most that the head may be raised or lowered.")] = None,
     max_roll: Annotated[float | None, _degrees("The most that the head may be tilted.")] = None,
@@ -41,7 +49,7 @@ def _query(
         int | None, typer.Option(min=0, max=10**6, metavar="PIXELS", help="The face's least side.")
     ] = None,
     top_third: Annotated[
-        bool, typer.Option("--top-third", help="Keep the likeliest third of each AU's detections.")
+        bool, typer.Option("--top-third", help="Keep the likeliest third of each AU or emotion.")
     ] = False,
 ) -> "Query":
     given: dict[str, Any] = {name: value for name, value in locals().items() if value is not None}

@@ -31,7 +31,9 @@ def read_table(path: Path, images: Path | None = None, database: str = "", least
             header, columns = _header(cells, path)
             continue
         cells += [""] * (len(header) - len(cells))
-        levels = {au: _level(cells[at], path, line) for au, at in columns.items()}
+        # In an export, which names its model, 1 is always intensity A.
+        parse = parse_level if "model_id" in header else _level
+        levels = {au: parse(cells[at], path, line) for au, at in columns.items()}
         named = {name: cells[at] for at, name in enumerate(header) if name and at not in columns.values()}
         try:
             if any(cells[len(header) :]):

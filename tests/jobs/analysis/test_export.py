@@ -3,8 +3,10 @@ import pytest
 from PIL import Image
 
 from emotionet_jobs.cli.demo import PHOTOS
-from emotionet_jobs.training import labels
+from emotionet_jobs.training.databases import read_labels
 from emotionet_schemas.errors import UserError
+from emotionet_udf.recognition.discriminant import UNGRADED
+from support.covered_lake import covered_lake
 from support.made_up_lake import make_lake
 from support.odd_lake import AUTHOR, odd_lake
 
@@ -14,15 +16,41 @@ def odd(tmp_path_factory):
     return odd_lake(tmp_path_factory.mktemp("odd")).location
 
 
+@pytest.fixture(scope="module")
+def covered(tmp_path_factory):
+    return covered_lake(tmp_path_factory.mktemp("covered") / "lake")
+
+
 def test_crops_come_with_labels_and_credits(emotionet, odd, tmp_path):
     emotionet("export", "--lake", odd, "--out", tmp_path, "--au", "1")
     (label,), (credit,) = (pd.read_csv(tmp_path / name).to_dict("records") for name in ("labels.csv", "credits.csv"))
     assert (label["subject"], label["au01"], label["au02"]) == ("hostile", 3, 0)
     assert (credit["image"], credit["author"], credit["licence"]) == (label["image"], f"'{AUTHOR}", "CC BY-NC 2.0")
-    (sample,) = labels.read_csv(tmp_path / "labels.csv")  # as `emotionet train` does
-    assert sample.subject.endswith("hostile")
+    (sample,) = read_labels([tmp_path])  # as `emotionet train` does
+    assert (sample.subject, sample.hidden) == ("hostile", None)
+    assert {au: level for au, level in sample.levels.items() if level} == {1: 3, 4: UNGRADED}
     with Image.open(tmp_path / label["image"]) as crop:
         assert crop.size == (192, 192)
+
+
+def test_labels_come_back_as_they_left_and_test_no_model(emotionet, covered, tmp_path):
+    emotionet("export", "--lake", covered.location, "--out", tmp_path, "--test-share", "0.5")
+    assert {s.subject: (s.levels, s.hidden, s.looks) for s in read_labels([tmp_path])} == {
+        "grin": ({1: 0, 4: 0, 12: 4, 25: 2, 27: UNGRADED}, (), ("happy",)),
+        "closed": ({1: 0, 4: 0, 12: 2, 25: 0, 27: 0}, (), ("happy",)),
+        "faint": ({1: 1, 4: 0, 12: 1, 25: 0, 27: 0}, (), ("happy",)),
+        "fringe": ({12: 3, 25: 3, 27: 0}, ("brows",), ("happy",)),
+        "masked": ({1: 0, 4: 3}, ("nose", "mouth", "chin"), ()),
+    }
+    for protocol in [], ["--model", "shipped"], ["--folds", "2"]:
+        with pytest.raises(UserError, match="made by the model few"):
+            emotionet("evaluate", tmp_path, *protocol)
+
+
+def test_openface_columns_are_empty_for_a_hidden_part(emotionet, covered, tmp_path):
+    emotionet("export", "--lake", covered.location, "--out", tmp_path, "--as", "openface")
+    masked = pd.read_csv(tmp_path / "openface.csv", index_col="face_id").loc["masked"].filter(like="AU")
+    assert masked.dropna().to_dict() == {"AU01_r": 0.25, "AU04_r": 3.25, "AU01_c": 0, "AU04_c": 1}
 
 
 def test_no_exif_leaves(emotionet, tmp_path):
@@ -58,7 +86,7 @@ def test_openface_columns_cover_the_aus_that_both_code(emotionet, odd, tmp_path)
     rows = pd.read_csv(tmp_path / "openface.csv", index_col="face_id")
     assert rows.loc["smile-0", ["AU12_r", "AU12_c", "AU04_r", "AU04_c"]].tolist() == [3, 1, 0, 0]
     assert rows.loc["hostile-0", "AU04_c"] == 1
-    assert not {"AU24_r", "AU43_r", "AU45_r"} & set(rows.columns)
+    assert not {"AU18_c", "AU24_r", "AU28_r", "AU43_r", "AU45_r"} & set(rows.columns)
 
 
 def test_export_overwrites_nothing(emotionet, odd, tmp_path):

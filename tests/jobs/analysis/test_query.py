@@ -12,6 +12,8 @@ from emotionet_jobs.analysis.query import Query, matching
 from emotionet_jobs.lake import duckdb_views
 from emotionet_jobs.lake.commits import Lake
 from emotionet_schemas.errors import UserError
+from support.covered_lake import covered_lake
+from support.launch import ROOT
 from support.made_up_lake import make_lake
 from support.odd_lake import AUTHOR, KEYWORD, odd_lake
 
@@ -34,6 +36,11 @@ def made_up(tmp_path_factory):
 @pytest.fixture(scope="module")
 def odd(tmp_path_factory):
     return odd_lake(tmp_path_factory.mktemp("odd"))
+
+
+@pytest.fixture(scope="module")
+def covered(tmp_path_factory):
+    return covered_lake(tmp_path_factory.mktemp("covered") / "lake")
 
 
 def found(lake, **wanted):
@@ -97,8 +104,63 @@ def test_the_top_third_is_of_all_detections_of_each_au(made_up):
         return set(faces[: math.ceil(len(faces) / 3)])
 
     assert set(found(made_up, aus=["12"], top_third=True)) == third(12)
-    expected = set(found(made_up, emotions=["happy"])) & third(12) & third(25)
-    assert set(found(made_up, emotions=["happy"], top_third=True)) == expected != set()
+    expected = set(found(made_up, prototypes=["happy"])) & third(12) & third(25)
+    assert set(found(made_up, prototypes=["happy"], top_third=True)) == expected != set()
+
+
+@pytest.mark.parametrize(
+    ("wanted", "faces"),
+    [
+        ({"aus": ["27"]}, ["grin"]),
+        ({"aus": ["4:0"]}, ["closed", "faint", "grin"]),
+        ({"aus": ["27:0"]}, ["closed", "faint", "fringe"]),
+        ({"emotions": ["happy"]}, ["closed", "grin", "fringe", "faint"]),
+        ({"emotions": ["happy"], "top_third": True}, ["closed", "grin"]),
+        ({"basic_emotions": ["joy"], "hidden": ["none"]}, ["closed", "grin", "faint"]),
+        ({"basic_emotions": ["joy"], "top_third": True}, ["closed", "grin"]),
+        ({"prototypes": ["happy"]}, ["fringe", "grin"]),
+        ({"hidden": ["brows", "Mouth"]}, ["fringe", "masked"]),
+    ],
+    ids=str,
+)
+def test_any_au_hidden_parts_and_learnt_emotions(covered, wanted, faces):
+    assert found(covered, **wanted) == faces
+
+
+def test_rows_and_the_table_carry_the_models_own_aus(emotionet, covered):
+    rows = json.loads(emotionet("query", "--au", "27", "--lake", covered.location, "--format", "json").stdout)
+    assert [(row["au27_prob"], row["au12_intensity"], row["concept_words"]) for row in rows] == [
+        (0.9, 4.25, ["happiness"])
+    ]
+    table = emotionet("query", "--lake", covered.location).stdout
+    assert "12D+25B+27 " in table
+    assert "nose, mouth, chin" in table
+
+
+@pytest.mark.parametrize(
+    ("wanted", "message"),
+    [
+        ({"aus": ["6"]}, r"lacks AU 6 \(cheek raiser\): it codes AU 1, 4, 12, 25, 27"),
+        ({"aus": ["6:0"]}, "lacks AU 6"),
+        ({"aus": ["16"]}, "lacks AU 16"),
+        ({"emotions": ["happily surprised"]}, "lacks AU 2 .*, which happily surprised needs"),
+        ({"emotions": ["sad"]}, "has not learnt how sad looks"),
+        ({"prototypes": ["sad"]}, "lacks AU 15"),
+    ],
+    ids=str,
+)
+def test_a_question_that_the_model_cannot_answer_is_refused(covered, wanted, message):
+    with pytest.raises(UserError, match=message):
+        found(covered, **wanted)
+
+
+def test_a_released_lake_answers_by_table_1_and_says_what_it_lacks():
+    lake = Lake.open(ROOT / "tests/frozen/lake")
+    assert found(lake, emotions=["happy"]) == found(lake, prototypes=["happy"]) != []
+    assert found(lake, emotions=["happy"], top_third=True) == found(lake, prototypes=["happy"], top_third=True)
+    for option, value in {"aus": "18", "hidden": "none", "basic_emotions": "happy"}.items():
+        with pytest.raises(UserError, match="this lake's model"):
+            found(lake, **{option: [value]})
 
 
 @pytest.mark.parametrize(

@@ -31,18 +31,19 @@ def test_every_category_and_au_answers_to_its_own_name():
 
 
 @pytest.mark.parametrize(
-    ("texts", "terms"),
+    ("texts", "expected"),
     [
         (["12", "AU12", "au 12", "AU_12", "Lip corner puller"], [AuTerm(12)]),
         (["1:C", "1:c", "AU01c", "1 C", "1=3", "inner brow raiser:C"], [AuTerm(1, 3)]),
         (["1:C+", "1>=C", "au1 >= 3", "1C+"], [AuTerm(1, 3, at_least=True)]),
+        (["27", "mouth stretch"], [AuTerm(27)]),
         (["4:0"], [AuTerm(4, 0)]),
         (["6B+12", "6:b, 12", "AU6B + AU12"], [AuTerm(6, 2), AuTerm(12)]),
         (["6:B+,12", "6B++12"], [AuTerm(6, 2, at_least=True), AuTerm(12)]),
     ],
 )
-def test_aus_are_forgiving(texts, terms):
-    assert [terms.au_terms(text) for text in texts] == [terms] * len(texts)
+def test_aus_are_forgiving(texts, expected):
+    assert [terms.au_terms(text) for text in texts] == [expected] * len(texts)
 
 
 @pytest.mark.parametrize(
@@ -64,7 +65,9 @@ def test_a_licence_covers_its_versions_and_no_stricter_licence(text, found):
         (terms.emotion, "hapiness", "did you mean happy"),
         (terms.emotion, "bored", "choose from happy, sad"),
         (terms.emotion, "", "choose from"),
-        (terms.au_terms, "14", "choose from 1, 2, 4"),
+        (terms.basic_emotion, "awed", "not a basic emotion: choose from neutral"),
+        (terms.part, "eye", "did you mean eyes"),
+        (terms.au_terms, "100", "choose from 1, 2, 4"),
         (terms.au_terms, "jaw drp", r"did you mean 26 \(jaw drop\)"),
         (terms.au_terms, "1:F", "intensities are A to E"),
         (terms.au_terms, "9" * 5000, "cannot read"),
@@ -83,7 +86,7 @@ def test_a_wrong_name_gets_help(read, text, message):
 def test_any_text_is_read_or_refused(text):
     for read, valid in [
         (terms.emotion, lambda name: name in (*EMOTIONS, "neutral")),
-        (terms.au_terms, lambda terms: all(t.au in ACTION_UNITS and t.level in (None, *range(6)) for t in terms)),
+        (terms.au_terms, lambda read: all(0 < t.au < 100 and t.level in (None, *range(6)) for t in read)),
     ]:
         try:
             assert valid(read(text))

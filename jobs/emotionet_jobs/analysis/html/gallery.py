@@ -2,34 +2,48 @@
 
 import base64
 from collections.abc import Mapping
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import unquote
+
+import cv2
+import numpy as np
 
 from emotionet_jobs.analysis.html.pages import write_page
 from emotionet_jobs.analysis.query import Matches
 from emotionet_jobs.analysis.terms import intensities
 from emotionet_jobs.lake.commits import Lake
 from emotionet_jobs.lake.packs import PackReader
-from emotionet_schemas.facs import ACTION_UNITS, AUS, au_column
+from emotionet_schemas.facs import au_column, au_name
 from emotionet_schemas.views import CREDIT
-from emotionet_udf.faces.face import Crop
+from emotionet_udf.faces.face import CROP_SIZE, Crop
 
-_COLUMNS = ("face_id", "url", "posterior", "emotion", "emotions", "keywords", "aus", *map(au_column, AUS), *CREDIT)
+_COLUMNS = ("face_id", "url", "posterior", "emotion", "emotions", "prototype", "hidden", "keywords", "aus", *CREDIT)
+_PIXELS = np.dstack(np.meshgrid(*[np.arange(0.5, CROP_SIZE, dtype=np.float32)] * 2))
+_BLANK = 128
 
 
 def write_gallery(path: Path, lake: Lake, matches: Matches, limit: int) -> None:
-    rows = matches.rows(", ".join(_COLUMNS), limit, crops=True).read_all().to_pylist()
+    columns = ", ".join([*_COLUMNS, *map(au_column, matches.model.aus)])
+    rows = matches.rows(columns, limit, crops=True).read_all().to_pylist()
     with PackReader(lake) as packs:
-        faces = [row | _card(row, Crop.from_bytes(packs.read(row))) for row in rows]
+        faces = [row | _card(row, Crop.from_bytes(packs.read(row)), path.resolve().parent) for row in rows]
     write_page(path, "gallery.html", matches=matches, faces=faces)
 
 
-def _card(row: Mapping[str, Any], crop: Crop) -> dict[str, Any]:
-    # A page gets passed around, so it names a local file without the folders above it.
-    local = row["url"].startswith("file:")
+def shown(crop: Crop) -> bytes:
+    """Return a crop's JPEG, with grey in place of the smear that fills it beyond the picture's edge."""
+    if not (beyond := crop.beyond_edge(_PIXELS) > 0).any():
+        return crop.jpeg
+    return cv2.imencode(".jpg", np.where(beyond[..., None], _BLANK, crop.rgb()[..., ::-1]))[1].tobytes()
+
+
+def _card(row: Mapping[str, Any], crop: Crop, folder: Path) -> dict[str, Any]:
+    # A page gets passed around, so it tells nothing of a local file's folders but those below its own.
+    local, beside = row["url"].startswith("file:"), folder.as_uri().rstrip("/") + "/"
     return {
-        "jpeg": base64.b64encode(crop.jpeg).decode(),
-        "codes": [(au, letter, ACTION_UNITS[au]) for au, letter in intensities(row).items()],
-        "origin": unquote(row["url"].rpartition("/")[2]) if local else row["url"].split("://")[-1].split("/")[0],
+        "image": f"data:image/jpeg;base64,{base64.b64encode(shown(crop)).decode()}",
+        "codes": [(au, letter, au_name(au)) for au, letter in intensities(row).items()],
+        "name": unquote(PurePosixPath(row["url"]).name) if local else row["url"].split("://")[-1].split("/")[0],
+        "relative": f"./{row['url'].removeprefix(beside)}" if row["url"].startswith(beside) else None,
     }
