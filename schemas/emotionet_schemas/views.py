@@ -92,7 +92,8 @@ _VIEWS = {
     """,
     # Both engines skip this join when no column of it is asked for.
     "expressions": f"""
-        SELECT {{face_and_coding}}, o.concepts, o.concept_words, o.lineage, o.keywords, {", ".join(CREDIT)}, a.crawl_id, a.model_id
+        SELECT {{face_and_coding}}, o.concepts, o.concept_words, o.lineage, o.keywords,
+            {", ".join(CREDIT)}, a.crawl_id, a.model_id
         FROM current_annotations a LEFT JOIN image_origins o ON o.image_id = a.image_id
         WHERE NOT a.drawing
     """,

@@ -28,7 +28,7 @@ FACES = {
 def covered_lake(path):
     schemas, crop = tables(AUS), read_faces((PHOTOS / "collins.jpg").read_bytes())[1][0].crop
     cut = dataclasses.replace(crop, outline=np.float32([[48, -9], [999, -9], [999, 999], [48, 999]]))
-    rows = {"annotations": [], "sightings": [], "downloads": [], "concepts": concepts.concept_rows()}
+    rows = {"annotations": [], "sightings": [], "downloads": [], "images": [], "concepts": concepts.concept_rows()}
     rows["models"] = [{"model_id": "few", "sequence": 0, "aus": AUS}]
     with runs.writing(Lake.open(path, create=True)) as lake:
         with PackWriter(lake, CROPS) as crops:
@@ -36,6 +36,7 @@ def covered_lake(path):
         for name, (levels, hidden, emotion, prob, prototype, found_under) in FACES.items():
             image = {"image_id": name, "url": (path.parent / "my photos" / f"{name}.jpg").as_uri(), "version": ""}
             rows["downloads"].append(image | {"status": "fetched", "attempt": 1})
+            rows["images"].append(image | {"status": "faces"} | pointers[name])
             rows["sightings"] += [image | {"concept": concept} for concept in found_under]
             face = {"face_id": name, "width": 99, "model_id": "few", "drawing": False, "aus": list(levels)}
             face |= {"hidden": hidden, "emotion": emotion, "emotion_prob": prob, "emotions": [], "prototype": prototype}
