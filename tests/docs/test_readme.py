@@ -4,11 +4,21 @@ import re
 import shlex
 import shutil
 
+from emotionet_schemas.facs import ACTION_UNITS, EMOTIONS
 from support import services
 from support.launch import ROOT
 
 pytest_plugins = ["support.loopback"]
 README = (ROOT / "README.md").read_text(encoding="utf-8")
+
+# What only a row of the answer holds, and not a header or the question's echo.
+ANSWERS = {
+    "demo": r"^happy +1$",
+    "run": r"^ +[1-9]\d* +(annotated|duplicate)",
+    "query": r"happy.*file:.*collins\.jpg|file:.*collins\.jpg.*happy",
+    "sql": r"^(happy|annotated) .*[1-9]",
+    "inspect": r"annotated.*happy|happy.*annotated|happy.*12[A-E]",
+}
 
 
 def test_every_command_of_the_readme_gives_an_answer(emotionet, photos, sites, tmp_path, monkeypatch):
@@ -23,8 +33,14 @@ def test_every_command_of_the_readme_gives_an_answer(emotionet, photos, sites, t
         answers[line] = emotionet(*words, *([*loopback, "--settings", "quick.toml"] if on_the_web else [])).output
     assert len(answers) == 8
     for line, answer in answers.items():
-        assert re.search(r"happy|annotated|duplicate", answer), line
+        assert re.search(ANSWERS[line.split()[0]], answer, re.M), line
     assert "data:image/jpeg" in (tmp_path / "happy.html").read_text(encoding="utf-8")
+
+
+def test_the_manual_prints_table_1_and_the_aus():
+    page = (ROOT / "docs/tables.md").read_text(encoding="utf-8")
+    assert [name for name, aus in EMOTIONS.items() if f"| {name} | {', '.join(map(str, aus))} |" not in page] == []
+    assert [au for au, name in ACTION_UNITS.items() if f"| {au} | {name} |" not in page] == []
 
 
 def test_every_link_in_the_manual_leads_somewhere():

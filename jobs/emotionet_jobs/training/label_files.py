@@ -76,7 +76,7 @@ def _sample(named: dict[str, str], levels: dict[int, int], folder: Path, databas
         words["subject"] or image,
         words["database"] or database,
         levels,
-        split=words["split"],
+        split=words["split"].rstrip("."),
         photo=_PHOTO[photo],
         tag=words["tag"],
         hidden=notation.hidden_parts(named["hidden"]) if "hidden" in named else None,
