@@ -10,6 +10,8 @@ from emotionet_schemas.errors import UserError
 from emotionet_schemas.facs import AUS, BASIC_EMOTIONS, EMOTIONS, PAPER_AUS, au_column, au_name
 from emotionet_schemas.views import AUS_ONLY
 
+# Any face that the model has coded tells what it can do, so the joins of `current_annotations` are spared.
+_CODED = "(FROM annotations WHERE model_id = (SELECT max(model_id) FROM current_model))"
 _ANOTHER = "`emotionet annotate --model MODEL` codes the lake with another"
 
 
@@ -24,7 +26,7 @@ class Abilities:
             return sorted(listed[0][0])
         # Lakes of format 1 do not list a model's AUs, but those models coded all of theirs in every face.
         probs = ", ".join(f"{au_column(au)}_prob" for au in AUS)
-        faces = self.connection.sql(f"SELECT {probs} FROM current_annotations LIMIT 1").fetchall()
+        faces = self.connection.sql(f"SELECT {probs} FROM {_CODED} LIMIT 1").fetchall()
         return [au for at, au in enumerate(AUS) if not faces or faces[0][at] is not None]
 
     @cached_property
@@ -35,7 +37,7 @@ class Abilities:
     def looks(self) -> list[str]:
         """The basic emotions that the model has learnt. Without any, its `emotion` is Table 1's."""
         counts = ", ".join(f"count({name}_prob)" for name in BASIC_EMOTIONS)
-        (row,) = self.connection.sql(f"SELECT {counts} FROM current_annotations").fetchall()
+        (row,) = self.connection.sql(f"SELECT {counts} FROM {_CODED}").fetchall()
         return [name for name, count in zip(BASIC_EMOTIONS, row, strict=True) if count]
 
     def require_aus(self, aus: Iterable[int], purpose: str = "") -> None:
@@ -66,4 +68,4 @@ class Abilities:
             raise UserError(f"this lake's model does not tell which parts are hidden; {_ANOTHER}")
 
     def _any(self, condition: str) -> bool:
-        return bool(self.connection.sql(f"SELECT 1 FROM current_annotations WHERE {condition} LIMIT 1").fetchall())
+        return bool(self.connection.sql(f"SELECT 1 FROM {_CODED} WHERE {condition} LIMIT 1").fetchall())

@@ -24,7 +24,14 @@ from emotionet_schemas.views import PROTOTYPE, views
 _BATCH_ROWS = 8192
 _FACES_AT_ONCE = 150_000  # DuckDB cannot spill the lists of words that it gathers
 _RANKING = "posterior DESC, size DESC, face_id"
-_NARROWED_VIEWS = ("current_annotations", "image_sightings", "image_origins", "expressions")
+_NARROWED_VIEWS = (
+    "placeholders",
+    "blocked_images",
+    "current_annotations",
+    "image_sightings",
+    "image_origins",
+    "expressions",
+)
 # The views are made again over only these rows of the tables, which bear on the chosen faces. DuckDB would otherwise
 # gather the words and credit of every image in the lake.
 _NARROWED_TABLES = """
