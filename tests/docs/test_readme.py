@@ -13,7 +13,7 @@ README = (ROOT / "README.md").read_text(encoding="utf-8")
 
 # What only a row of the answer holds, and not a header or the question's echo.
 ANSWERS = {
-    "demo": r"^happy +1$",
+    "demo": r"\b12, .* happy$",
     "run": r"^ +[1-9]\d* +(annotated|duplicate)",
     "query": r"happy.*file:.*collins\.jpg|file:.*collins\.jpg.*happy",
     "sql": r"^(happy|annotated) .*[1-9]",

@@ -99,6 +99,6 @@ def test_export_overwrites_nothing(emotionet, odd, tmp_path):
 def test_a_failed_export_leaves_nothing(emotionet, tmp_path):
     lake = odd_lake(tmp_path / "lake").location
     next((tmp_path / "lake").glob("crops/*/*.tar")).unlink()
-    with pytest.raises(FileNotFoundError):
+    with pytest.raises(UserError, match="tar is missing"):
         emotionet("export", "--lake", lake, "--out", tmp_path / "set")
     assert [path.name for path in tmp_path.iterdir()] == ["lake"]
