@@ -41,14 +41,26 @@ def container_of(head: bytes) -> str | None:
     return None
 
 
-def check_size(size: int) -> None:
+def is_video_else_image(head: bytes, size: int) -> bool:
+    """Tell whether a local file is a video or an image. Raises `BadImage` if it is neither, or too large."""
+    if container_of(head):
+        _check_size(size)
+        return True
+    try:
+        sniff(head, size)
+    except BadImage as error:
+        raise type(error)(str(error).replace("image format", "image or video format")) from None
+    return False
+
+
+def _check_size(size: int) -> None:
     if size > MAX_VIDEO_BYTES:
         raise TooLarge(f"the file is over the limit of {MAX_VIDEO_BYTES >> 30} GB for a video")
 
 
 def open_container(file: IO[bytes]) -> InputContainer:
     """Open a seekable file from its start. Raises `BadImage`."""
-    check_size(file.seek(0, 2))
+    _check_size(file.seek(0, 2))
     file.seek(0)
     name = container_of(file.read(HEAD_BYTES))
     if name is None:

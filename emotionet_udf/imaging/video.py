@@ -25,6 +25,7 @@ MAX_FRAMES = 6_000_000
 _UNORDERED = ("avi", "asf")  # these record when a frame is decoded, and not when it is shown
 _BROADCAST = ("mpeg", "mpegts")  # their clocks start anew where two recordings are joined
 _MOST_STEP_BACK, _MOST_BROADCAST_GAP = 1.0, 10.0  # seconds
+_MOST_REORDERED = 17  # frames by which a codec may store one before or after its turn
 _MOST_STRETCHED = 4  # no camera's pixels are further from square
 _FIRST_RUN_UP = 0.25  # seconds before the wanted frame at which a seek first aims
 _QUARTER_TURNS = {1: cv2.ROTATE_90_COUNTERCLOCKWISE, 2: cv2.ROTATE_180, 3: cv2.ROTATE_90_CLOCKWISE}
@@ -171,7 +172,7 @@ class _Clock:
             return expected
         seconds = stamp * self.tick + self._shift
         if self._last is not None:
-            if not -_MOST_STEP_BACK < seconds - self._last < self._most_gap:
+            if not -max(_MOST_STEP_BACK, _MOST_REORDERED * self.step) < seconds - self._last < self._most_gap:
                 self._shift, seconds, self.broken = self._shift + expected - seconds, expected, True
             seconds = max(seconds, self._last) if rising else seconds
         self._last = seconds

@@ -4,6 +4,7 @@ Tracking starts afresh in each block, so a block's measures are the same whoever
 That is why a video can be cut into stretches of any whole number of blocks.
 """
 
+import io
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -75,21 +76,21 @@ def scores_of(model: Model, crops: Sequence[Crop], emotions: bool = True) -> Arr
     return {name: values.astype(np.float32) for name, values in scores.items()}
 
 
-def write_blocks(file: IO[bytes], blocks: Iterable[Block]) -> None:
-    """Write blocks as arrays one after another, each block's after a list of their names."""
+def write_blocks(file: IO[bytes] | io.BufferedIOBase, blocks: Iterable[Block]) -> None:
+    """Write blocks as arrays one after another, each block's after a list of their names. An empty list ends them."""
     for block in blocks:
         parts = {"block": {"decoded": np.array(block.decoded)}} | {p: getattr(block, p) for p in _PARTS}
         arrays = {(part, name): values for part, named in parts.items() for name, values in named.items()}
         for values in (np.array(list(arrays)), *arrays.values()):
             np.lib.format.write_array(file, values, allow_pickle=False)
+    np.lib.format.write_array(file, np.empty(0))
 
 
-def read_blocks(file: IO[bytes]) -> Iterator[Block]:
-    end = file.seek(0, 2)
+def read_blocks(file: IO[bytes] | io.BufferedIOBase) -> Iterator[Block]:
     file.seek(0)
-    while file.tell() < end:
+    while names := np.lib.format.read_array(file).tolist():
         parts: dict[str, Arrays] = {part: {} for part in ("block", *_PARTS)}
-        for part, name in np.lib.format.read_array(file).tolist():
+        for part, name in names:
             parts[part][name] = np.lib.format.read_array(file)
         yield Block(int(parts["block"]["decoded"]), parts["frames"], parts["faces"], parts["scores"])
 

@@ -74,7 +74,7 @@ def _steadied(
         own = {name: smoothing.steadied(values, rate) for name, values in own.items()} | {"drawing": drawing}
         for name, values in (less_rest(own, shifts[track]) if track in shifts else own).items():
             scores[name][run] = values
-        closed = (own["margins"][:, np.equal(aus, EYES_CLOSED)] >= 0).any(axis=1)
+        closed = np.asarray((own["margins"][:, np.equal(aus, EYES_CLOSED)] >= 0).any(axis=1))
         blinks[run] = smoothing.blinks(faces["eye_opening"][run], closed, rate)
     inside = (block.first <= faces["at"]) & (faces["at"] < block.first + len(block.frames["frame"]))
     return taken(scores, inside), blinks[inside]

@@ -70,8 +70,8 @@ def _between_searches(frames: Iterable[Frame]) -> Iterator[list[Frame]]:
 
 def _search(picture: Picture, detector: str, known: Faces) -> Iterator[Followed]:
     """Yield the faces that are not followed yet."""
-    for face in detection.find_faces(picture, detector):
-        if not _is_taken(view := _view(face), known):
+    for face in detection.find_faces(picture, detector, [followed.face for followed in known.values()]):
+        if not _is_taken(view := _centred(Region.shown_by(face.to_image, CROP_SIZE), face.crop.landmarks), known):
             yield Followed(face, view, _glimpse(face.crop.rgb(), face.crop.landmarks))
 
 
@@ -90,12 +90,6 @@ def _step(number: int, beside: Followed, picture: Picture, faces: Faces) -> bool
         return False
     faces[number] = Followed(face, view, glimpse)
     return True
-
-
-def _view(face: Face) -> Region:
-    (cos, _, _), (sin, _, _) = face.to_image.tolist()
-    x, y = (face.to_image @ [CROP_SIZE / 2, CROP_SIZE / 2, 1]).tolist()
-    return _centred(Region(x, y, CROP_SIZE * math.hypot(cos, sin), math.atan2(sin, cos)), face.crop.landmarks)
 
 
 def _centred(shown: Region, landmarks: Floats) -> Region:

@@ -8,6 +8,7 @@ class Status(StrEnum):
     PENDING = "pending"
     FETCHED = "fetched"
     FACES = "faces"
+    VIDEO = "video"
     # Ends
     ANNOTATED = "annotated"
     DUPLICATE = "duplicate"

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import pyarrow as pa
 
 from emotionet_schemas.coding import coding
+from emotionet_schemas.series import EPISODE, frame_columns
 
 FORMAT_VERSION = 2
 
@@ -69,7 +70,7 @@ FACE = pa.schema(
     ]
 )
 
-# One row for each distinct content. `status` is faces, no_face, undecodable, too_large or failed.
+# One row for each distinct content. `status` is faces, video, no_face, undecodable, too_large or failed.
 # The pointer leads to the thumbnail that near-duplicates are verified on.
 IMAGES = pa.schema(
     [
@@ -80,6 +81,7 @@ IMAGES = pa.schema(
         ("fingerprint", pa.binary()),
         *POINTER,
         ("detector", _TEXT),  # its name and generation; null for the first generation
+        ("video", pa.struct([("seconds", pa.float64()), ("frames", _INT), ("seekable", _FLAG)])),
     ]
 )
 
@@ -90,6 +92,34 @@ DUPLICATES = pa.schema(_texts("image_id", "duplicate_of", "detail"))
 def annotations(aus: Iterable[int] = ()) -> pa.Schema:
     """Return the columns of `annotations` under a model that knows these AUs."""
     return pa.schema([*_texts("image_id", "url", "crawl_id", "model_id"), *FACE, *coding(aus)])
+
+
+# What the user has said of a local file. The highest `sequence` holds. `default_baseline` is that of `--baseline`.
+STUDY = pa.schema(
+    [
+        *_texts("url", "version", "participant", "condition", "licence", "author", "baseline", "default_baseline"),
+        ("fps", pa.float64()),
+        ("sequence", _INT),
+    ]
+)
+
+# A row is added when a video is coded. For each video and model, the highest `sequence` holds.
+# `status` is annotated, no_face, drawing, undecodable, too_large or failed. Only the first three have `frames`.
+VIDEO_CODINGS = pa.schema(
+    [
+        *_texts("coding_id", "image_id", "url", "crawl_id", "model_id", "detector", "baseline", "status", "detail"),
+        *((name, pa.float64()) for name in ("fps", "seconds")),
+        *((name, _INT) for name in ("width", "height", "frames", "tracks", "sequence")),
+    ]
+)
+# These have one file for each coding, named for its id.
+PER_CODING = ("video_frames", "video_episodes")
+VIDEO_EPISODES = pa.schema([*_texts("coding_id", "image_id"), *EPISODE])
+
+
+def video_frames(aus: Iterable[int] = ()) -> pa.Schema:
+    """Return the columns of `video_frames` under a model that knows these AUs."""
+    return pa.schema([*_texts("coding_id", "image_id"), *frame_columns(aus)])
 
 
 # A row is added when the user makes a choice. The highest `sequence` holds, for running jobs too.
@@ -105,19 +135,25 @@ TABLES = {
     "concepts": CONCEPTS,
     "searches": SEARCHES,
     "sightings": SIGHTINGS,
+    "study": STUDY,
     "downloads": DOWNLOADS,
     "images": IMAGES,
     "duplicates": DUPLICATES,
     "annotations": annotations(),
+    "video_frames": video_frames(),
+    "video_episodes": VIDEO_EPISODES,
+    "video_codings": VIDEO_CODINGS,
     "choices": CHOICES,
     "models": MODELS,
     "tombstones": TOMBSTONES,
 }
+WITH_AUS = ("annotations", "video_frames")  # their columns depend on the model
 
 
 def tables(aus: Iterable[int] = ()) -> dict[str, pa.Schema]:
     """Return `TABLES` as a lake has them whose model knows these AUs."""
-    return TABLES | {"annotations": annotations(aus)}
+    known = tuple(aus)
+    return TABLES | {"annotations": annotations(known), "video_frames": video_frames(known)}
 
 
 def conformed(rows: pa.Table, schema: pa.Schema) -> pa.Table:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from emotionet_schemas.coding import coding
+from emotionet_schemas.series import EPISODE, frame_columns
 from emotionet_schemas.statuses import IS_FLAGGED
 
 # One host that answers this many URLs with one picture is serving a placeholder, which shows none of their keywords.
@@ -27,6 +28,8 @@ PROTOTYPE = "coalesce(a.prototype, CASE WHEN a.basic_emotion IS NULL THEN a.emot
 _DERIVED = {"prototype": f"{PROTOTYPE} AS prototype"}
 # DuckDB's min_by skips a null, which would take each part of a credit from another sighting.
 _CREDIT = ", ".join(f"nullif(min_by(coalesce({name}, ''), preference), '') AS {name}" for name in CREDIT)
+_STUDIED = ("participant", "condition", "licence", "author")
+_OF_VIDEO = "v.participant, v.condition, v.licence, v.author, v.crawl_id, v.model_id"
 
 _VIEWS = {
     # The model whose rows the views show.
@@ -61,13 +64,35 @@ _VIEWS = {
         ANTI JOIN blocked_images b ON b.image_id = a.image_id
         WHERE model_id = (SELECT max(model_id) FROM current_model)
     """,
+    "current_study": """
+        SELECT * FROM (
+            SELECT *, row_number() OVER (PARTITION BY url, version ORDER BY sequence DESC) AS recency FROM study
+        ) s WHERE recency = 1
+    """,
+    # Of several files with the same bytes, the one that a study has described last.
+    "image_study": f"""
+        SELECT image_id, {", ".join(f"max({name}) AS {name}" for name in _STUDIED)} FROM (
+            SELECT d.image_id, s.*, row_number() OVER (PARTITION BY d.image_id ORDER BY s.sequence DESC, s.url) AS place
+            FROM current_study s JOIN downloads d ON d.url = s.url AND d.version = s.version AND d.status = 'fetched'
+            WHERE coalesce({", ".join(_STUDIED)}) IS NOT NULL
+        ) s WHERE place = 1 GROUP BY image_id
+    """,
+    "current_codings": """
+        SELECT * FROM (
+            SELECT *, row_number() OVER (PARTITION BY image_id ORDER BY sequence DESC) AS recency
+            FROM video_codings WHERE model_id = (SELECT max(model_id) FROM current_model)
+        ) v ANTI JOIN forgotten_images t ON t.image_id = v.image_id WHERE recency = 1
+    """,
     # Every sighting whose bytes arrived, with the image that stands for them.
     "image_sightings": """
         SELECT coalesce(d.duplicate_of, f.image_id) AS image_id, d.duplicate_of IS NULL AS same_bytes,
             p.image_id IS NOT NULL AS placeholder, s.url, s.version,
-            s.source, s.keyword, s.concept, s.page, s.caption, s.licence, s.licence_url, s.author, s.crawl_id
+            s.source, s.keyword, s.concept, s.page, s.caption, coalesce(y.licence, s.licence) AS licence,
+            CASE WHEN y.licence IS NULL THEN s.licence_url END AS licence_url, coalesce(y.author, s.author) AS author,
+            s.crawl_id
         FROM sightings s
         JOIN downloads f ON f.url = s.url AND f.version = s.version AND f.status = 'fetched'
+        LEFT JOIN image_study y ON y.image_id = f.image_id
         LEFT JOIN duplicates d ON d.image_id = f.image_id
         LEFT JOIN placeholders p ON p.image_id = f.image_id AND p.host = f.host
     """,
@@ -93,9 +118,24 @@ _VIEWS = {
     # Both engines skip this join when no column of it is asked for.
     "expressions": f"""
         SELECT {{face_and_coding}}, o.concepts, o.concept_words, o.lineage, o.keywords,
-            {", ".join(CREDIT)}, a.crawl_id, a.model_id
+            {", ".join(f"o.{name}" for name in CREDIT)}, a.crawl_id, a.model_id,
+            y.participant, y.condition
         FROM current_annotations a LEFT JOIN image_origins o ON o.image_id = a.image_id
+        LEFT JOIN image_study y ON y.image_id = a.image_id
         WHERE NOT a.drawing
+    """,
+    "videos": """
+        SELECT v.image_id, v.url, v.status, v.detail, v.width, v.height, v.seconds, v.frames, v.tracks, v.fps,
+            v.baseline, y.participant, y.condition, y.licence, y.author, v.crawl_id, v.model_id, v.coding_id
+        FROM current_codings v LEFT JOIN image_study y ON y.image_id = v.image_id
+    """,
+    "frames": f"""
+        SELECT v.image_id, v.url, {{frame}}, {_OF_VIDEO}
+        FROM video_frames f JOIN videos v ON v.coding_id = f.coding_id WHERE f.status = 'annotated'
+    """,
+    "episodes": f"""
+        SELECT v.image_id, v.url, {", ".join(f"e.{name}" for name in EPISODE.names)}, {_OF_VIDEO}
+        FROM video_episodes e JOIN videos v ON v.coding_id = e.coding_id
     """,
     "outcomes": """
         WITH given AS (
@@ -121,23 +161,26 @@ _VIEWS = {
                 CASE WHEN d.status IS NULL THEN 'pending'
                     WHEN d.status <> 'fetched' THEN d.status
                     WHEN b.image_id IS NOT NULL THEN 'blocked'
-                    WHEN i.status <> 'faces' THEN i.status
+                    WHEN i.status NOT IN ('faces', 'video') THEN i.status
+                    WHEN v.status <> 'annotated' THEN v.status
                     WHEN c.drawing THEN 'drawing'
                     WHEN n.duplicate_of IS NOT NULL OR i.url <> g.url THEN 'duplicate'
-                    WHEN c.image_id IS NOT NULL THEN 'annotated'
+                    WHEN c.image_id IS NOT NULL OR v.image_id IS NOT NULL THEN 'annotated'
                     ELSE 'pending' END AS status,
                 CASE WHEN d.status IS NULL THEN 'not fetched yet'
                     WHEN d.status <> 'fetched' THEN d.detail
                     WHEN b.image_id IS NOT NULL THEN b.detail
                     WHEN i.status IS NULL THEN 'not filtered yet'
-                    WHEN i.status <> 'faces' THEN i.detail
+                    WHEN i.status NOT IN ('faces', 'video') THEN i.detail
+                    WHEN v.status <> 'annotated' THEN v.detail
                     WHEN c.drawing THEN 'no face in it looks photographed'
                     WHEN n.duplicate_of IS NOT NULL THEN n.detail
                     WHEN i.url <> g.url THEN 'exact copy'
+                    WHEN v.image_id IS NOT NULL THEN v.detail
                     WHEN c.image_id IS NULL THEN 'not annotated yet' END AS detail,
                 CASE WHEN d.status IS NULL OR d.status <> 'fetched' OR b.image_id IS NOT NULL THEN 'crawl'
-                    WHEN i.status IS NULL OR i.status <> 'faces' THEN 'filter'
-                    WHEN c.drawing THEN 'annotate'
+                    WHEN i.status IS NULL OR i.status NOT IN ('faces', 'video') THEN 'filter'
+                    WHEN c.drawing OR v.status <> 'annotated' THEN 'annotate'
                     WHEN n.duplicate_of IS NOT NULL OR i.url <> g.url THEN 'dedup'
                     ELSE 'annotate' END AS stage
             FROM given g
@@ -145,6 +188,7 @@ _VIEWS = {
             LEFT JOIN images i ON i.image_id = d.image_id
             LEFT JOIN duplicates n ON n.image_id = d.image_id
             LEFT JOIN blocked_images b ON b.image_id = coalesce(n.duplicate_of, d.image_id)
+            LEFT JOIN current_codings v ON v.image_id = d.image_id
             LEFT JOIN coded c ON c.image_id = coalesce(n.duplicate_of, d.image_id)
         )
         SELECT url, image_id, status, detail, CASE WHEN status = 'duplicate' THEN kept END AS duplicate_of,
@@ -157,4 +201,8 @@ _VIEWS = {
 def views(aus: Iterable[int] = ()) -> dict[str, str]:
     """Return each view's SQL, for a lake whose model knows these AUs."""
     columns = (_DERIVED.get(name, f"a.{name}") for name in (*_FACE, *coding(aus).names) if name != "drawing")
-    return _VIEWS | {"expressions": _VIEWS["expressions"].format(face_and_coding=", ".join(columns))}
+    frame = (f"f.{name}" for name in frame_columns(aus).names if name not in ("status", "detail"))
+    return _VIEWS | {
+        "expressions": _VIEWS["expressions"].format(face_and_coding=", ".join(columns)),
+        "frames": _VIEWS["frames"].format(frame=", ".join(frame)),
+    }

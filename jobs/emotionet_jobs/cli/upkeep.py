@@ -37,8 +37,9 @@ def forget(
     wanted = tombstones.targets(url or [], domain or [], image or [])
     gone = forget(Lake.open(lake), wanted, master)
     if gone.urls or gone.images:
-        photos = f"{_count(gone.images, 'photo')} with {_count(gone.faces, 'face')}, from " if gone.images else ""
-        say(f"Forgot {photos}{_count(gone.urls, 'file or URL', 'files and URLs')}, copies included.")
+        kinds = [f"{_count(gone.images, 'photo')} with {_count(gone.faces, 'face')}"] * bool(gone.images)
+        what = " and ".join(kinds + [_count(gone.videos, "video")] * bool(gone.videos))
+        say(f"Forgot {what and f'{what}, from '}{_count(gone.urls, 'file or URL', 'files and URLs')}, copies included.")
     elif len(gone.unmatched) < len(set(wanted)):
         say("Nothing was left to forget: what matched had been forgotten before.")
     for target, hints in gone.unmatched.items():

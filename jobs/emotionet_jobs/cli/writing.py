@@ -9,7 +9,16 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from emotionet_jobs.cli.crawling import with_web_options
-from emotionet_jobs.cli.options import Detector, DetectorOption, LakeOption, MasterOption, option_group
+from emotionet_jobs.cli.options import (
+    BaselineOption,
+    Detector,
+    DetectorOption,
+    FpsOption,
+    LakeOption,
+    MasterOption,
+    StudyOption,
+    option_group,
+)
 
 if TYPE_CHECKING:
     from emotionet_crawler.settings import WebSettings
@@ -21,7 +30,8 @@ if TYPE_CHECKING:
 commands = typer.Typer()
 
 Inputs = Annotated[
-    list[Path] | None, typer.Argument(metavar="[INPUT]...", help="Folders, images and URL lists.", show_default=False)
+    list[Path] | None,
+    typer.Argument(metavar="[INPUT]...", help="Folders, photos, videos and URL lists.", show_default=False),
 ]
 CrawlName = Annotated[
     str | None, typer.Option("--crawl", metavar="NAME", help="A name for this crawl. By default, from what is crawled.")
@@ -44,10 +54,18 @@ Emotions = Annotated[
 
 
 @with_web_options
-def _crawl(web: "WebSettings", inputs: Inputs = None, name: CrawlName = None, batch_size: BatchSize = None) -> "Crawl":
+def _crawl(
+    web: "WebSettings",
+    inputs: Inputs = None,
+    name: CrawlName = None,
+    batch_size: BatchSize = None,
+    study: StudyOption = None,
+    fps: FpsOption = None,
+    baseline: BaselineOption = None,
+) -> "Crawl":
     from emotionet_jobs.stages.crawl.plan import Crawl
 
-    return Crawl(inputs or [], web, name, batch_size)
+    return Crawl(inputs or [], web, name, batch_size, study, fps, baseline)
 
 
 with_crawl = option_group("crawl", _crawl)
@@ -116,7 +134,7 @@ def dedup(lake: LakeOption, master: MasterOption = None) -> None:
 
 @commands.command()
 def annotate(lake: LakeOption, model: LakeModel = None, emotions: Emotions = None, master: MasterOption = None) -> None:
-    """The last stage of run: recognise AUs and emotions. A new model works from the stored crops."""
+    """The last stage of run: recognise AUs and emotions. A new model works from stored crops and videos."""
     chosen = _model(model)
     with _stages(_open(lake), master, model=chosen, emotions=emotions) as stages:
         stages.annotate()

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from pathlib import Path
+from urllib.parse import unquote_to_bytes
 
 from emotionet_jobs.lake.commits import MARKER
 from emotionet_jobs.terminal import progress
@@ -13,6 +14,15 @@ _LITTER = {".ds_store", "thumbs.db", "desktop.ini", "__macosx"}
 def resolved(given: Path) -> Path:
     """Return the path by which a lake knows an input. A link to a file keeps its own name."""
     return given.parent.resolve() / given.name if given.is_file() else given.resolve()
+
+
+def path_of(url: str) -> Path:
+    return Path(os.fsdecode(unquote_to_bytes(url.removeprefix("file://"))))
+
+
+def version_of(info: os.stat_result) -> str:
+    """Return what tells the states of one file apart."""
+    return f"{info.st_size}-{info.st_mtime_ns}"
 
 
 def files_of(given: Path) -> Iterator[Path]:

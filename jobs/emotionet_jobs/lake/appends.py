@@ -18,7 +18,9 @@ TOMBSTONED = f"""
     JOIN (SELECT value FROM tombstones WHERE kind = 'domain') ON right(dotted, length(value) + 1) = '.' || value
 """
 # Of a row of `downloads`: no run tries its URL again; no request was made.
-IS_FINAL = f"(transient IS NOT TRUE AND NOT coalesce(detail LIKE '{OVER_LIMIT.format('%')}', false))"
+# Lakes of format 1 say this of local videos too.
+_NO_IMAGE = "url LIKE 'file:%' AND detail = 'not in a known image format'"
+IS_FINAL = f"(transient IS NOT TRUE AND NOT coalesce(detail LIKE '{OVER_LIMIT.format('%')}' OR {_NO_IMAGE}, false))"
 IS_DEFERRAL = f"coalesce(contains(detail, '{DEFERRED}'), false)"
 
 _KEY = ", ".join(SIGHTING_KEY)

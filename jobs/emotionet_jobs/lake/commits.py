@@ -144,6 +144,12 @@ class Lake:
                 rows = rows.append_column(field, pa.nulls(rows.num_rows, field.type))
         return rows
 
+    def batches(self, name: str) -> Iterator[pa.RecordBatch]:
+        """Read one committed file a piece at a time."""
+        with self._parquet(name) as file:
+            for group in range(file.num_row_groups):
+                yield from file.read_row_group(group, use_threads=False).to_batches()
+
     def schema(self, name: str) -> pa.Schema:
         """Return the columns that one committed file has."""
         with self._parquet(name) as file:
@@ -177,7 +183,7 @@ class Lake:
 
     def publish_file(self, name: str, data: bytes) -> bool:
         """Create a whole file, unless it exists."""
-        staged = self._staged_name()
+        staged = self.staged_name()
         with self.storage.write(staged) as file:
             file.write(data)
         return self.storage.create(staged, name)
@@ -190,12 +196,12 @@ class Lake:
     @contextmanager
     def replacing(self, name: str) -> Iterator[BinaryIO]:
         """Write a file that takes the place of `name` when the block ends."""
-        staged = self._staged_name()
+        staged = self.staged_name()
         with self.storage.write(staged) as file:
             yield file
         self.storage.replace(staged, name)
 
-    def _staged_name(self) -> str:
+    def staged_name(self) -> str:
         return f"{self.staging}/{uuid.uuid4().hex}"
 
 
@@ -207,5 +213,10 @@ def parquet_bytes(table: str, rows: pa.Table) -> bytes:
     """Encode rows in a table's declared schema."""
     aus = (int(match[1]) for match in map(_AU_COLUMN.fullmatch, rows.column_names) if match)
     schema, sink = tables(aus)[table], pa.BufferOutputStream()
-    pq.write_table(conformed(rows, schema), sink, compression="zstd", row_group_size=100_000, write_page_checksum=True)
+    with parquet_writer(sink, schema) as writer:
+        writer.write_table(conformed(rows, schema), row_group_size=100_000)
     return bytes(sink.getvalue().to_pybytes())
+
+
+def parquet_writer(sink: Any, schema: pa.Schema) -> pq.ParquetWriter:
+    return pq.ParquetWriter(sink, schema, compression="zstd", write_page_checksum=True)

@@ -11,7 +11,7 @@ import duckdb
 import pyarrow as pa
 
 from emotionet_jobs.lake.commits import Lake
-from emotionet_schemas.tables import TABLES
+from emotionet_schemas.tables import TABLES, WITH_AUS
 from emotionet_schemas.tables import tables as schemas
 from emotionet_schemas.views import views
 
@@ -71,7 +71,7 @@ def statements(lake: Lake) -> Iterator[str]:
 
 
 def _schema(lake: Lake, table: str) -> pa.Schema:
-    return schemas(lake.aus())[table] if table == "annotations" else TABLES[table]
+    return schemas(lake.aus())[table] if table in WITH_AUS else TABLES[table]
 
 
 def _rows(connection: duckdb.DuckDBPyConnection, lake: Lake, table: str, files: Sequence[str]) -> str:
@@ -79,7 +79,7 @@ def _rows(connection: duckdb.DuckDBPyConnection, lake: Lake, table: str, files: 
     paths = ",\n    ".join(str(duckdb.ConstantExpression(lake.storage.duckdb_path(name))) for name in files)
     rows = f"FROM read_parquet([\n    {paths}\n], hive_partitioning = false"
     # Matching columns by name opens every file at once, so it is kept for where they may differ.
-    if files and lake.is_migrated() and (table != "annotations" or _has_usual_columns(lake, files)):
+    if files and lake.is_migrated() and (table not in WITH_AUS or _has_usual_columns(lake, table, files)):
         return f"{rows})"
     empty = connection.from_arrow(pa.Table.from_batches([], _schema(lake, table)))
     nulls = (f'NULL::{kind} AS "{name}"' for name, kind in zip(empty.columns, empty.types, strict=True))
@@ -87,11 +87,11 @@ def _rows(connection: duckdb.DuckDBPyConnection, lake: Lake, table: str, files: 
     return f"{nothing} UNION ALL BY NAME {rows}, union_by_name = true)" if files else nothing
 
 
-def _has_usual_columns(lake: Lake, annotations: Sequence[str]) -> bool:
+def _has_usual_columns(lake: Lake, table: str, files: Sequence[str]) -> bool:
     """Tell whether no model, the current one included, has columns for further AUs."""
-    one_a_model = {name.rpartition("-")[0]: name for name in annotations}.values()
-    found = [_schema(lake, "annotations"), *(lake.schema(name) for name in one_a_model)]
-    return all(schema.names == TABLES["annotations"].names for schema in found)
+    one_a_model = {name.split("-")[0 if table == "annotations" else 1]: name for name in files}.values()
+    found = [_schema(lake, table), *(lake.schema(name) for name in one_a_model)]
+    return all(schema.names == TABLES[table].names for schema in found)
 
 
 def select(lake: Lake, query: str, tables: Sequence[str] | None = None, **rows: pa.Table) -> pa.Table:

@@ -8,11 +8,12 @@ import json
 from collections import Counter
 
 from emotionet_jobs.lake.commits import Damaged, Lake
-from emotionet_schemas.tables import TABLES
+from emotionet_schemas.tables import PER_CODING, TABLES
 
 COUNTS = "commit-counts.json"
 # File N of each is made from file N of the other.
 UPSTREAM = {"annotations": "duplicates", "duplicates": "images", "images": "downloads"}
+_COUNTED = [table for table in TABLES if table not in PER_CODING]  # `video_codings` tells which files those have
 
 
 def missing(lake: Lake) -> list[tuple[str, int, str | None]]:
@@ -22,7 +23,7 @@ def missing(lake: Lake) -> list[tuple[str, int, str | None]]:
         table, _, model = name.partition("/")
         expected[table, model or None] = count
     gone = []
-    for table in reversed(TABLES):  # downstream first, as a run may be committing meanwhile
+    for table in reversed(_COUNTED):  # downstream first, as a run may be committing meanwhile
         listed = lake.listing(table)
         for model_id in {*listed, *(model_id for name, model_id in expected if name == table)}:
             numbers = listed.get(model_id, set())
@@ -46,7 +47,7 @@ def record(lake: Lake) -> None:
     """Note how many files each table has."""
     counts = {
         f"{table}/{model_id}" if model_id else table: max(numbers) + 1
-        for table in TABLES
+        for table in _COUNTED
         for model_id, numbers in lake.listing(table).items()
     }
     recorded = _recorded(lake)

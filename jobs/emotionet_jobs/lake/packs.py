@@ -4,13 +4,15 @@ Each member's header carries the CRC-32 of its bytes, in the field that only lin
 """
 
 import hashlib
+import io
 import re
 import tarfile
 import uuid
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
-from typing import Any, BinaryIO, TypedDict
+from functools import partial
+from typing import IO, Any, BinaryIO, TypedDict
 
 from emotionet_jobs.lake.commits import Damaged, Lake
 
@@ -19,7 +21,7 @@ PACK_BYTES = 256 << 20
 BLOCK = tarfile.BLOCKSIZE
 END = bytes(2 * BLOCK)  # the end-of-archive mark
 _OPEN_PACKS = 64
-_CHUNK = 8 << 20
+_CHUNK, _READ = 8 << 20, 1 << 20
 _ORIGINAL = re.compile(r"[0-9a-f]{32}")
 
 
@@ -31,7 +33,11 @@ class Pointer(TypedDict):
 
 def image_id(data: bytes) -> str:
     """Return the first half of the content's SHA-256."""
-    return hashlib.sha256(data).hexdigest()[:32]
+    return id_of(hashlib.sha256(data))
+
+
+def id_of(sha256: "hashlib._Hash") -> str:
+    return sha256.hexdigest()[:32]
 
 
 class PackWriter(ExitStack):
@@ -57,6 +63,35 @@ class PackWriter(ExitStack):
         self._size = _end(offset, len(data))
         return Pointer(pack=self._name, pack_offset=offset, pack_length=len(data))
 
+    def add_file(self, source: IO[bytes]) -> tuple[str, Pointer]:
+        """Copy a file of any size into a pack of its own, and return its id too. Raises `Unreadable`."""
+        digest, crc, size = hashlib.sha256(), 0, 0
+        for chunk in _source_chunks(source):
+            digest.update(chunk)
+            crc, size = zlib.crc32(chunk, crc), size + len(chunk)
+        name, copied = f"{self._folder}/{uuid.uuid4().hex}.tar", 0
+        with self._lake.storage.write(name) as file:
+            file.write(_header(id_of(digest), size, _in_words(crc)))
+            for chunk in _source_chunks(source):
+                file.write(chunk)
+                copied = zlib.crc32(chunk, copied)
+            file.write(bytes(-size % BLOCK) + END)
+        if copied != crc:
+            self._lake.storage.delete(name)
+            raise Unreadable("it changed while it was being read")
+        return id_of(digest), Pointer(pack=name, pack_offset=BLOCK, pack_length=size)
+
+
+class Unreadable(Exception):
+    """A file could not be copied, through no fault of the lake."""
+
+
+def _source_chunks(source: IO[bytes]) -> Iterator[bytes]:
+    try:
+        yield from _chunks(source)
+    except OSError as error:
+        raise Unreadable(error.strerror) from None
+
 
 class PackReader(ExitStack):
     """Reads and verifies the bytes that rows point to, and keeps recent packs open."""
@@ -69,8 +104,6 @@ class PackReader(ExitStack):
     def read(self, row: Mapping[str, Any]) -> bytes:
         """Return the bytes at a row's `pack`, `pack_offset` and `pack_length`. Raises `Damaged`."""
         name, offset, length = row["pack"], row["pack_offset"], row["pack_length"]
-        if name is None:
-            raise Damaged(self._lake, "an original", "is no longer stored")
         stored = self._open(name).read_at(BLOCK + length, offset - BLOCK) if offset < self._open(name).size() else b""
         data = bytes(stored[BLOCK:])
         if len(data) < length:
@@ -79,7 +112,30 @@ class PackReader(ExitStack):
             raise Damaged(self._lake, name, "has bytes that fail their checksum")
         return data
 
-    def _open(self, name: str) -> Any:
+    def verify(self, row: Mapping[str, Any]) -> None:
+        """Raise `Damaged` if `read` would, without ever holding much in memory."""
+        if (row["pack_length"] or 0) <= _CHUNK:
+            self.read(row)
+            return
+        member, crc = _member(self._open(row["pack"]).read_at(BLOCK, row["pack_offset"] - BLOCK)), 0
+        if member and not member.linkname:  # a photo from before there were checksums
+            self.read(row)
+            return
+        for chunk in _chunks(self.open(row)):
+            crc = zlib.crc32(chunk, crc)
+        if member is None or (member.size, member.linkname) != (row["pack_length"], _in_words(crc)):
+            raise Damaged(self._lake, row["pack"], "has bytes that fail their checksum")
+
+    def open(self, row: Mapping[str, Any]) -> IO[bytes]:
+        """Return the bytes that a row points to as a file, unverified. It lasts until another pack is read."""
+        file = self._open(row["pack"])
+        if file.size() < row["pack_offset"] + row["pack_length"]:
+            raise Damaged(self._lake, row["pack"], "is cut short")
+        return window(file, row["pack_offset"], row["pack_length"])
+
+    def _open(self, name: str | None) -> Any:
+        if name is None:
+            raise Damaged(self._lake, "an original", "is no longer stored")
         if name not in self._files:
             if len(self._files) == _OPEN_PACKS:
                 self.close()
@@ -89,6 +145,38 @@ class PackReader(ExitStack):
             except FileNotFoundError:
                 raise Damaged(self._lake, name, "is missing") from None
         return self._files[name]
+
+
+def window(file: Any, offset: int, length: int) -> IO[bytes]:
+    """Return part of a storage's open file as a file by itself, which is read in pieces that suit S3."""
+    return io.BufferedReader(_Window(file, offset, length), _READ)
+
+
+class _Window(io.RawIOBase):
+    def __init__(self, file: Any, offset: int, length: int) -> None:
+        self._file, self._offset, self._length, self._at = file, offset, length, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._at = max(0, offset + (0, self._at, self._length)[whence])
+        return self._at
+
+    def readinto(self, buffer: Any) -> int:
+        size = min(len(buffer), self._length - self._at)
+        data = self._file.read_at(size, self._offset + self._at) if size > 0 else b""
+        buffer[: len(data)] = data
+        self._at += len(data)
+        return len(data)
+
+
+def _chunks(file: IO[bytes]) -> Iterator[bytes]:
+    file.seek(0)
+    return iter(partial(file.read, _CHUNK), b"")
 
 
 def sizes(lake: Lake, folders: Iterable[str] = (ORIGINALS, CROPS)) -> dict[str, int]:
@@ -153,7 +241,11 @@ def _member(header: bytes) -> tarfile.TarInfo | None:
 
 
 def _checksum(data: bytes) -> str:
-    return f"crc32-{zlib.crc32(data):08x}"
+    return _in_words(zlib.crc32(data))
+
+
+def _in_words(crc: int) -> str:
+    return f"crc32-{crc:08x}"
 
 
 def _is_intact(header: bytes, data: bytes) -> bool:

@@ -10,6 +10,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 
 from emotionet_jobs.lake import locks, migration, numbering, packs, pointers
+from emotionet_jobs.lake.codings import STRETCHES
 from emotionet_jobs.lake.commits import MODEL_FILES, STAGING, Lake
 from emotionet_jobs.lake.packs import CROPS, ORIGINALS
 from emotionet_schemas.errors import UserError
@@ -22,7 +23,7 @@ def present(lake: Lake) -> Iterator[Lake]:
     lake = replace(lake, run=uuid.uuid4().hex[:16])
     with ExitStack() as presence:
         try:
-            for folder in (*TABLES, MODEL_FILES, locks.LOCKS):
+            for folder in (*TABLES, MODEL_FILES, STRETCHES, locks.LOCKS):
                 lake.storage.make_folder(folder)
             presence.enter_context(lake.storage.presence(locks.mark(lake.run)))
             for folder in (STAGING, ORIGINALS, CROPS):

@@ -7,7 +7,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema
 
 from emotionet_jobs.lake.commits import Lake
-from emotionet_schemas.tables import tables
+from emotionet_schemas.tables import WITH_AUS, tables
 from emotionet_schemas.views import views
 
 
@@ -19,7 +19,7 @@ def literal_path(uri: str) -> str:
 def read_table(spark: SparkSession, lake: Lake, table: str, files: Sequence[str] | None = None) -> DataFrame:
     """Return a table as it is committed now, or just these files of it."""
     paths = [literal_path(f"{lake.storage.uri}/{name}") for name in (lake.files(table) if files is None else files)]
-    schema = tables(lake.aus() if table == "annotations" else ())[table]
+    schema = tables(lake.aus() if table in WITH_AUS else ())[table]
     return spark.read.schema(from_arrow_schema(schema)).parquet(*paths)
 
 

@@ -1,4 +1,4 @@
-"""The filter stage: decode each new image once, and keep its faces' crops and its fingerprint."""
+"""The filter stage: decode each new image once, and keep its faces' crops and its fingerprint. Outline each video."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -12,15 +12,19 @@ from emotionet_jobs.cluster.tasks import Row
 from emotionet_jobs.lake import duckdb_views
 from emotionet_jobs.lake.batches import NO_ORIGINAL
 from emotionet_jobs.lake.commits import Damaged, Lake
-from emotionet_jobs.lake.packs import CROPS, PackReader, PackWriter
+from emotionet_jobs.lake.packs import BLOCK, CROPS, PackReader, PackWriter
 from emotionet_schemas.statuses import Status
 from emotionet_schemas.tables import FACE, IMAGES, numbered
 from emotionet_udf import photos
 from emotionet_udf.faces import detection
 from emotionet_udf.faces.face import Face
-from emotionet_udf.spark.isolation import examine_guarded
+from emotionet_udf.imaging.containers import HEAD_BYTES, container_of
+from emotionet_udf.imaging.decoding import BadImage
+from emotionet_udf.imaging.video import Video
+from emotionet_udf.spark.isolation import SECONDS_A_ROW, Crashed, examine_guarded, guarded
 
 _IMAGES_A_TASK = 300
+_LEAST_BYTES_A_SECOND = 1 << 20  # of reading through a video, below which it counts as hung
 _GENERATION = 2  # raised when the detectors find other faces, so that `--redetect` knows what is outdated
 _MEASURES = [name for name in FACE.names if name in Face.__dataclass_fields__]
 
@@ -68,7 +72,11 @@ def _filter(
     prepare_worker()
     with PackReader(lake) as originals, PackWriter(lake, CROPS) as crops:
         for image in images:
+            row = {name: image[name] for name in ("image_id", "url", "crawl_id")} | {"detector": detector}
             try:
+                if _is_video(originals, image):
+                    yield row | {"faces": []} | _outline(originals, image)
+                    continue
                 found = examine_guarded(look, originals.read(image))
             except Damaged:
                 found = photos.ImageFaces({}, Status.FAILED, NO_ORIGINAL)
@@ -78,9 +86,26 @@ def _filter(
                 | {name: getattr(face, name) for name in _MEASURES}
                 for index, face in found.faces.items()
             ]
-            row = {name: image[name] for name in ("image_id", "url", "crawl_id")} | {
-                "faces": faces,
-                "detector": detector,
-            }
+            row["faces"] = faces
             row |= {name: getattr(found, name) for name in ("status", "detail", "width", "height", "fingerprint")}
             yield {**row, **crops.add(f"{image_id}.thumbnail", found.thumbnail)} if faces else row
+
+
+def _is_video(originals: PackReader, image: Row) -> bool:
+    # A video has a pack of its own, so most photos need no look.
+    return image["pack_offset"] == BLOCK and container_of(originals.open(image).read(HEAD_BYTES)) is not None
+
+
+def _outline(originals: PackReader, image: Row) -> Row:
+    def read() -> Row:
+        try:
+            outline = Video(originals.open(image)).outline()
+        except BadImage as error:
+            return {"status": error.status, "detail": str(error)}
+        return vars(outline) | {"status": Status.VIDEO, "detail": outline.cut_off, "video": vars(outline)}
+
+    originals.verify(image)
+    try:
+        return guarded(read, SECONDS_A_ROW + image["pack_length"] // _LEAST_BYTES_A_SECOND)
+    except Crashed as error:
+        return {"status": Status.FAILED, "detail": f"reading this video {error}"}

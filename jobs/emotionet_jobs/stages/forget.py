@@ -12,7 +12,8 @@ from emotionet_schemas.statuses import Status
 
 _URLS = f"SELECT count(DISTINCT (url, version)) FROM downloads WHERE status = '{Status.FORGOTTEN}'"
 _FACES = """
-    SELECT count(*), coalesce(sum(len(faces)), 0)::BIGINT FROM images ANTI JOIN duplicates USING (image_id)
+    SELECT count(*) - count(video), coalesce(sum(len(faces)), 0)::BIGINT, count(video)
+    FROM images ANTI JOIN duplicates USING (image_id)
     WHERE image_id IN (SELECT value FROM tombstones WHERE kind = 'image')
 """
 
@@ -22,6 +23,7 @@ class Forgotten:
     urls: int  # and files, copies included
     images: int  # that were kept, so without their copies
     faces: int
+    videos: int
     unmatched: dict[Target, list[str]]  # each with URLs that may have been meant
 
 
@@ -30,11 +32,11 @@ def forget(lake: Lake, wanted: Sequence[Target], master: str | None = None) -> F
         with runs.step(lake):
             (before,) = _counts(lake, _URLS, "downloads")
             unmatched = tombstones.commit(lake, wanted)
-            images, faces = _counts(lake, _FACES, "images", "duplicates", "tombstones")
+            images, faces, videos = _counts(lake, _FACES, "images", "duplicates", "tombstones")
         pipeline = Pipeline(lake, master)
         pipeline.finish_chores()
     pipeline.check_damage()  # a copy may then have gone unnoticed
-    return Forgotten(_counts(lake, _URLS, "downloads")[0] - before, images, faces, unmatched)
+    return Forgotten(_counts(lake, _URLS, "downloads")[0] - before, images, faces, videos, unmatched)
 
 
 def _counts(lake: Lake, query: str, *tables: str) -> list[int]:

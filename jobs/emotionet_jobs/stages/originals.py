@@ -31,7 +31,7 @@ def restore(job: Job, images: Collection[str], settings: WebSettings) -> set[str
     with PackReader(lake) as packs:
         for row in rows:
             try:
-                packs.read(row)
+                packs.verify(row)
                 intact.setdefault(row["image_id"], row)
             except Damaged:
                 broken[row["image_id"]].append(row)

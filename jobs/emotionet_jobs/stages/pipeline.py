@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import cached_property, partial
 
 from emotionet_jobs.lake import batches, chores, models, runs
 from emotionet_jobs.lake.commits import Lake
 from emotionet_jobs.lake.upkeep import forgetting, tombstones
 from emotionet_jobs.stages import rebuild
 from emotionet_jobs.stages.job import Job
+from emotionet_jobs.stages.videos import VideoStage
 
 IMAGES_A_CORE = 2500  # a batch, which is what a crash can cost, then takes well under a minute
 MOST_IMAGES_A_BATCH = 100_000  # the driver holds a thin row for each
@@ -45,6 +46,10 @@ class Pipeline(Job):
                 if chores.SWEEP in chores.pending(self.lake):
                     self._sweep()
 
+    @cached_property
+    def _videos(self) -> VideoStage:
+        return VideoStage(self.lake)
+
     def _sweep(self) -> None:
         lake = self.lake
         tombstones.extend(lake)
@@ -70,6 +75,10 @@ class Pipeline(Job):
             models.choose(lake)
             return True
         number = self.awaiting("annotations", "duplicates", model_id)
+        # The views switch to a model once it has coded the videos too. A lake's first need not wait for that.
+        if number is None and models.shown(lake) and (videos := self._videos.awaiting(model_id)):
+            self._videos.advance(self.annotator(model_id), videos)
+            return True
         if number is None and models.shown(lake) == model_id:
             return False
         annotator = self.annotator(model_id)

@@ -25,6 +25,7 @@ _LOSSES = {
     "concepts": "some concepts, which the next crawl adds again",
     "searches": "how far some searches had come, so the next crawl asks again",
     "sightings": "the keywords and credits of some images: run their crawls again",
+    "study": "some files' participants, conditions, --fps and --baseline: run them again as before",
     "downloads": "the record of some attempts, which the next run makes again",
     "choices": "a choice of model or of --no-emotions: the lake keeps to what its views show",
     "tombstones": "some tombstones: what was forgotten is still gone, but repeat `forget` to keep it out",
@@ -41,7 +42,10 @@ def repair(lake: Lake, settings: WebSettings, master: str | None = None) -> list
     with runs.present(lake) as lake:
         job = Pipeline(lake, master)
         with runs.alone(lake):
-            lost = list(_replace_commits(lake, integrity.damaged_commits(lake).commits))
+            found = integrity.damaged_commits(lake)
+            for name in found.codings:  # the video is then coded again
+                lake.storage.delete(name)
+            lost = list(_replace_commits(lake, found.commits))
             migration.migrate(lake)
             lost += _mend_bytes(job, settings)
     with runs.writing(lake) as lake, suppress(Damaged):  # the model is lost, which a check says

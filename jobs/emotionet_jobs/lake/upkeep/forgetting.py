@@ -5,14 +5,14 @@ from collections.abc import Callable
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from emotionet_jobs.lake import appends, duckdb_views, packs, pointers, runs
+from emotionet_jobs.lake import appends, codings, duckdb_views, packs, pointers, runs
 from emotionet_jobs.lake.appends import FORGOTTEN, TOMBSTONED
 from emotionet_jobs.lake.commits import SET_ASIDE, Lake
 from emotionet_schemas.statuses import Status
 from emotionet_schemas.tables import DOWNLOADS
 
 # The tables that have an `image_id` and lose an image's rows. Derived ones go first.
-BY_IMAGE = ("annotations", "duplicates", "images")
+BY_IMAGE = ("video_codings", "annotations", "duplicates", "images")
 
 _IMAGES = "SELECT value FROM tombstones WHERE kind = 'image'"
 # A file that was overwritten has a version for each content, and only those of a forgotten image go.
@@ -50,6 +50,8 @@ def sweep(lake: Lake) -> None:
         images, versions = (connection.sql(query).to_arrow_table() for query in (_IMAGES, _VERSIONS))
     for table in BY_IMAGE:
         drop(lake, table, ["image_id"], lambda rows: pc.is_in(rows["image_id"], images["value"]))
+    for name in codings.of_images(lake, set(images["value"].to_pylist())):
+        lake.storage.delete(name)
     keys = _keys(versions)
     for name in lake.files("downloads"):
         rows = lake.read(name, ["url", "version", "status"])
@@ -59,7 +61,8 @@ def sweep(lake: Lake) -> None:
             lake.rewrite(name, pa.Table.from_pylist([row | FORGOTTEN if go else row for row, go in pairs], DOWNLOADS))
     unrequested = [row | FORGOTTEN for row in versions.filter(pc.invert(versions["requested"])).to_pylist()]
     appends.commit_downloads(lake, pa.Table.from_pylist(unrequested, DOWNLOADS))
-    drop(lake, "sightings", ["url", "version"], lambda rows: pc.is_in(_keys(rows), keys))
+    for table in ("study", "sightings"):
+        drop(lake, table, ["url", "version"], lambda rows: pc.is_in(_keys(rows), keys))
 
 
 def _keys(rows: pa.Table) -> pa.ChunkedArray:

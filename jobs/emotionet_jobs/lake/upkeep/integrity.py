@@ -10,13 +10,13 @@ from typing import Any
 
 import duckdb
 
-from emotionet_jobs.lake import chores, duckdb_views, models, numbering, runs
+from emotionet_jobs.lake import chores, codings, duckdb_views, models, numbering, runs
 from emotionet_jobs.lake.batches import NO_ORIGINAL, examined_images, face_keys, kept_faces
 from emotionet_jobs.lake.commits import Damaged, Lake
 from emotionet_jobs.lake.packs import PackReader
 from emotionet_jobs.terminal import progress
 from emotionet_schemas.statuses import Status
-from emotionet_schemas.tables import POINTER, TABLES
+from emotionet_schemas.tables import PER_CODING, POINTER, TABLES
 
 Row = dict[str, Any]
 Commit = tuple[str, int, str | None]  # a table, a number and a model
@@ -35,6 +35,7 @@ class Findings:
     commits: list[Commit] = field(default_factory=list)  # missing or unreadable
     originals: set[str] = field(default_factory=set)  # the images that have a damaged original
     crops: dict[int, set[str]] = field(default_factory=dict)  # by batch, the images that must be filtered again
+    codings: list[str] = field(default_factory=list)  # files of coded videos that cannot be read
     stale: set[int] = field(default_factory=set)  # the batches whose annotations are not those of their faces
     unswept: bool = False  # a tombstone covers something that is still there
     members: int = 0  # how many were verified
@@ -63,8 +64,9 @@ def examine_beside_runs(lake: Lake) -> Findings:
 def examine(lake: Lake) -> Findings:
     """Read the whole lake. The bytes are verified once all commits can be read."""
     found = damaged_commits(lake)
-    if found.commits:
+    if found.commits or found.codings:
         return found
+    found.faults.update({f"{name} is missing": 0 for name in codings.missing(lake)})
     if model_id := models.chosen(lake):
         try:
             models.load(lake, model_id)
@@ -77,6 +79,7 @@ def examine(lake: Lake) -> Findings:
             {image for (image,) in connection.execute(query).fetchall()}
             for query in (_UNFILTERED, "SELECT value FROM tombstones WHERE kind = 'image'")
         )
+    found.unswept = bool(codings.of_images(lake, forgotten))
     shown = models.shown(lake)
     counts["annotations"] = len(lake.numbers("annotations", shown))
     check = partial(_examine_batch, lake, counts, shown, unfiltered, forgotten)
@@ -101,7 +104,11 @@ def damaged_commits(lake: Lake) -> Findings:
             return f"{damage.name} {damage.fault}"
         return None if TABLES[commit[0]].names[0] in columns else f"{lake.file(*commit)} is of another table"
 
-    commits = [(t, n, model) for t in TABLES for model, numbers in lake.listing(t).items() for n in sorted(numbers)]
+    for damage in codings.unreadable(lake):
+        found.codings.append(damage.name)
+        found.faults[f"{damage.name} {damage.fault}"] = 0
+    tables = [table for table in TABLES if table not in PER_CODING]
+    commits = [(t, n, model) for t in tables for model, numbers in lake.listing(t).items() for n in sorted(numbers)]
     with ThreadPoolExecutor(_THREADS) as pool:
         for commit, words in zip(commits, pool.map(fault, commits), strict=True):
             if words:
@@ -126,7 +133,9 @@ def _examine_batch(
 
         def is_intact(*members: Row) -> bool:
             try:
-                found.members += sum(packs.read(member) is not None for member in members)
+                for member in members:
+                    packs.verify(member)
+                found.members += len(members)
             except Damaged as damage:
                 found.faults[f"{damage.name} {damage.fault}"] += 1
                 return False

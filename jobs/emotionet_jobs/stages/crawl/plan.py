@@ -8,6 +8,7 @@ from pathlib import Path
 from emotionet_crawler.settings import WebSettings
 from emotionet_jobs.lake.commits import Lake
 from emotionet_jobs.stages.crawl import folders, list_files
+from emotionet_jobs.stages.crawl.study_rows import StudyRows
 from emotionet_jobs.stages.crawl.web import WebCrawl
 from emotionet_jobs.stages.pipeline import Pipeline
 from emotionet_schemas.errors import UserError
@@ -17,10 +18,18 @@ class Crawl:
     """Making it checks the user's words, before Spark or the lake is touched. With nothing to crawl it has no name."""
 
     def __init__(
-        self, inputs: Sequence[Path], settings: WebSettings, name: str | None = None, batch_size: int | None = None
+        self,
+        inputs: Sequence[Path],
+        settings: WebSettings,
+        name: str | None = None,
+        batch_size: int | None = None,
+        study: Path | None = None,
+        fps: float | None = None,
+        baseline: str | None = None,
     ) -> None:
         self.settings, self.name = settings, _crawl_id(name, inputs, settings.concepts)
         self._web, self._batch_size = WebCrawl(inputs, settings), batch_size
+        self._study = StudyRows(self._web.other_inputs, study, fps, baseline)
 
     def lake(self, location: str) -> Lake:
         """Open the lake, or make it if there is something to put in it."""
@@ -29,7 +38,8 @@ class Crawl:
     def run(self, stages: Pipeline) -> Iterator[int]:
         """Fetch all that is pending, and yield the size of each batch once it is committed."""
         batch_size = self._batch_size or stages.batch_size
-        folders.discover(stages.lake, self._web.other_inputs, self.name or "")
+        folders.discover(stages.lake, [*self._web.other_inputs, *self._study.photos], self.name or "")
+        self._study.commit(stages.lake)
         yield from folders.read_pending(stages.spark, stages.lake, batch_size)
         yield from self._web.run(stages.spark, stages.lake, self.name or "", batch_size)
 
