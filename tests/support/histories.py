@@ -2,6 +2,7 @@
 
 import io
 import os
+import random
 import shutil
 import tempfile
 import zipfile
@@ -28,7 +29,8 @@ NAMES = {image: name for name, image in IDS.items()}
 SEEN = Counter()  # what the histories have been through
 
 # Hypothesis' own draws favour simple values and near repeats, with which few commands would ever meet.
-_dice = st.randoms(use_true_random=True)
+# Each draw therefore only stirs the history's dice.
+_stirs = st.binary(min_size=8, max_size=8)
 
 
 def history_settings(count):
@@ -86,8 +88,9 @@ class Histories(RuleBasedStateMachine):
         self.barred, self.forgotten = set(), set()  # paths; photos
         self.choice, self.clock = (0, True), 0
 
-    @initialize(dice=_dice)
-    def begin(self, dice):
+    @initialize(stir=_stirs)
+    def begin(self, stir):
+        dice = self.dice = random.Random(stir)
         for path in PATHS:
             self.overwrite(path, dice.choice([*PHOTOS]))
         for number, model in enumerate(two_models()):
@@ -96,8 +99,9 @@ class Histories(RuleBasedStateMachine):
         self.command(("annotate", 0, True))
         self.command((dice.choice(["run", "crawl"]), dice.choice(FOLDERS), 3))
 
-    @rule(dice=_dice)
-    def go_on(self, dice):
+    @rule(stir=_stirs)
+    def go_on(self, stir):
+        dice = self.dice = random.Random(self.dice.randbytes(8) + stir)
         if dice.random() < 0.5:
             self.overwrite(dice.choice(PATHS), dice.choice([*PHOTOS]))
         one, other, write = any_command(dice), any_command(dice), dice.randrange(3, 20)
