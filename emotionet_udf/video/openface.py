@@ -8,15 +8,13 @@ from numpy.typing import NDArray
 from scipy.spatial.transform import Rotation
 
 from emotionet_schemas.facs import BLINK, au_column
-from emotionet_schemas.series import POSE
+from emotionet_schemas.series import OPENFACE_AUS, OPENFACE_GRADED, POSE
 from emotionet_schemas.statuses import Status
 from emotionet_udf.video.episodes import UNKNOWN, numbers, states
 from emotionet_udf.video.landmarks import POINTS
 
 Reals = NDArray[np.float64]
 
-GRADED = (1, 2, 4, 5, 6, 7, 9, 10, 12, 14, 15, 17, 20, 23, 25, 26, BLINK)
-DETECTED = tuple(sorted((*GRADED, 28)))
 _EYES_APART = 63.0  # millimetres between an average adult's pupils
 _RIGHT_EYE, _LEFT_EYE = [36, 39], [42, 45]
 
@@ -26,13 +24,13 @@ def schema(aus: Collection[int]) -> pa.Schema:
     known = {*aus, BLINK}
     reals = [f"pose_{kind}{axis}" for kind in "TR" for axis in "xyz"]
     reals += [f"{axis}_{point}" for axis in "xy" for point in range(POINTS)]
-    reals += [f"AU{au:02d}_r" for au in GRADED if au in known]
+    reals += [f"AU{au:02d}_r" for au in OPENFACE_GRADED if au in known]
     return pa.schema(
         [
             *[("frame", pa.int32()), ("face_id", pa.int32()), ("timestamp", pa.float64())],
             *[("confidence", pa.float64()), ("success", pa.int32())],
             *((name, pa.float64()) for name in reals),
-            *((f"AU{au:02d}_c", pa.int32()) for au in DETECTED if au in known),
+            *((f"AU{au:02d}_c", pa.int32()) for au in OPENFACE_AUS if au in known),
         ]
     )
 
@@ -49,7 +47,7 @@ def converted(rows: pa.Table, aus: Collection[int]) -> pa.RecordBatch:
         measured |= {f"pose_T{axis}": place[:, at].round(1), f"pose_R{axis}": rotation[:, at].round(3)}
     for at, axis in enumerate("xy"):
         measured |= {f"{axis}_{point}": values for point, values in enumerate(points[:, at].round(1).T)}
-    for au in {*aus, BLINK} & set(DETECTED):
+    for au in {*aus, BLINK} & set(OPENFACE_AUS):
         shown = states(faces, au)
         measured[f"AU{au:02d}_c"] = np.where(shown == UNKNOWN, np.nan, shown)
         measured[f"AU{au:02d}_r"] = numbers(faces, f"{au_column(au)}_intensity").round(2)

@@ -12,6 +12,9 @@ _TEXT, _INT, _REAL, _SECONDS = pa.string(), pa.int32(), pa.float32(), pa.float64
 BOX = ("x", "y", "width", "height")
 POSE = ("yaw", "pitch", "roll")
 BLINKING = au_column(BLINK)
+# The AUs that OpenFace gives an intensity, and those that it detects.
+OPENFACE_GRADED = (1, 2, 4, 5, 6, 7, 9, 10, 12, 14, 15, 17, 20, 23, 25, 26, BLINK)
+OPENFACE_AUS = tuple(sorted((*OPENFACE_GRADED, 28)))
 # What OpenFace's columns are worked out from. `inspect` prints the rest.
 GEOMETRY = ("landmarks", "frame_width", "frame_height")
 

@@ -7,31 +7,44 @@ from pathlib import Path
 import pyarrow as pa
 
 from emotionet_jobs.analysis.query import Matches
+from emotionet_jobs.analysis.video_export import export_videos
 from emotionet_jobs.lake.commits import Lake
 from emotionet_jobs.lake.packs import PackReader
 from emotionet_jobs.terminal import formats, progress
 from emotionet_schemas.coding import coded_aus
 from emotionet_schemas.errors import UserError
-from emotionet_schemas.facs import BASIC_EMOTIONS, au_column
+from emotionet_schemas.facs import BASIC_EMOTIONS, BLINK, au_column
+from emotionet_schemas.series import OPENFACE_AUS, OPENFACE_GRADED
 from emotionet_schemas.tables import POINTER
 from emotionet_schemas.views import CREDIT
 from emotionet_udf.faces.face import Crop
 
-# OpenFace's AU 45 is a blink, which is not AU 43. It gives AU 28 no intensity.
-_OPENFACE_GRADED = (1, 2, 4, 5, 6, 7, 9, 10, 12, 14, 15, 17, 20, 23, 25, 26)
-_OPENFACE_AUS = (*_OPENFACE_GRADED, 28)
+_OPENFACE_GRADED, _OPENFACE_AUS = ([au for au in aus if au != BLINK] for aus in (OPENFACE_GRADED, OPENFACE_AUS))
+_SUBJECT = "coalesce(e.participant, e.image_id)"
 
 _CROP_FILE = "'crops/' || left(face_id, 2) || '/' || face_id || '.jpg' AS image"
 
 
-def export(out: Path, lake: Lake, matches: Matches, kind: str, limit: int | None, test_share: float, seed: int) -> None:
-    """Fill a new or empty folder, once all is written. `kind` is crops, manifest or openface."""
+def export(
+    out: Path,
+    lake: Lake,
+    matches: Matches,
+    kind: str,
+    limit: int | None,
+    test_share: float,
+    seed: int,
+    videos: pa.Table | None = None,
+) -> None:
+    """Fill a new or empty folder, once all is written. `kind` is crops, manifest or openface.
+
+    `videos` are rows of that view, to be written as OpenFace does.
+    """
     if out.exists() and not (out.is_dir() and not any(out.iterdir())):
         raise UserError(f"{out} already exists: name a new or empty folder")
     if not 0 <= test_share <= 1:
         raise UserError(f"--test-share takes a share from 0 to 1, not {test_share:g}")
-    # By a hash of the image, so that its faces stay together, and on the same side as the lake grows.
-    split = f"""CASE WHEN md5_number_upper('{seed}' || e.image_id) % 1000000 < {round(test_share * 1_000_000)}
+    # By a hash, so that an image's or a participant's faces stay together, and on the same side as the lake grows.
+    split = f"""CASE WHEN md5_number_upper('{seed}' || {_SUBJECT}) % 1000000 < {round(test_share * 1_000_000)}
         THEN 'test' ELSE 'train' END AS split"""
     out = out.resolve()
     out.parent.mkdir(parents=True, exist_ok=True)
@@ -40,7 +53,7 @@ def export(out: Path, lake: Lake, matches: Matches, kind: str, limit: int | None
         folder.mkdir()
         if kind == "crops":
             rows = matches.rows(
-                f"{_CROP_FILE}, e.image_id AS subject, {split}, {_labels(matches.model.aus)}", limit, crops=True
+                f"{_CROP_FILE}, {_SUBJECT} AS subject, {split}, {_labels(matches.model.aus)}", limit, crops=True
             )
             labels = pa.schema(field for field in rows.schema if field.name not in POINTER.names)
             total = min(matches.count, limit or matches.count)
@@ -48,8 +61,11 @@ def export(out: Path, lake: Lake, matches: Matches, kind: str, limit: int | None
             name, columns = "credits.csv", f"{_CROP_FILE}, url, {', '.join(CREDIT)}"
         else:
             name, columns = f"{kind}.csv", f"{_openface() if kind == 'openface' else 'e.*'}, {split}"
-        rows = matches.rows(columns, limit)
-        _write_csv(folder / name, rows.schema, rows)
+        if matches.count or not videos:
+            rows = matches.rows(columns, limit)
+            _write_csv(folder / name, rows.schema, rows)
+        if videos:
+            export_videos(folder, lake, videos)
         out.mkdir(exist_ok=True)  # an empty folder that was given may be the user's working directory
         for path in sorted(folder.iterdir(), key=Path.is_file):
             path.rename(out / path.name)

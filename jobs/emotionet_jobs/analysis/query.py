@@ -247,7 +247,7 @@ def _origin_tests(connection: duckdb.DuckDBPyConnection, query: Query) -> Iterat
         seen = f"SELECT image_id FROM image_sightings WHERE NOT placeholder AND ({' OR '.join(conditions)})"
         yield f"image_id IN ({seen})", " or ".join(words)
     if query.licences:
-        known = _column(connection, "SELECT DISTINCT licence FROM sightings")
+        known = _column(connection, "SELECT licence FROM sightings UNION SELECT licence FROM current_study")
         wanted = sorted({name for text in query.licences for name in terms.licences(text, known)})
         licensed = f"SELECT image_id FROM image_origins WHERE licence IN {literals(wanted)}"
         yield f"image_id IN ({licensed})", f"licence {' or '.join(wanted)}"

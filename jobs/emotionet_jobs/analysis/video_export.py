@@ -1,12 +1,13 @@
 """Exports a lake's videos as OpenFace does: a CSV for each."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 import pyarrow as pa
 
 from emotionet_jobs.analysis import openface_files
+from emotionet_jobs.analysis.query import Query
 from emotionet_jobs.inputs.walking import path_of
 from emotionet_jobs.lake import codings, duckdb_views
 from emotionet_jobs.lake.commits import Lake
@@ -19,9 +20,13 @@ _VIDEOS = """
 """
 
 
-def coded_videos(lake: Lake, crawls: Sequence[str] = ()) -> pa.Table:
-    """Return the rows of `videos` that have frames: those of these crawls, or all."""
-    return duckdb_views.select(lake, _VIDEOS, crawls=pa.table({"name": pa.array(crawls, pa.string())}))
+def matching_videos(lake: Lake, query: Query, limit: int | None) -> pa.Table:
+    """Return the rows of `videos` that have frames. Every filter but the crawl chooses faces of photos."""
+    videos = duckdb_views.select(lake, _VIDEOS, crawls=pa.table({"name": pa.array(query.crawls, pa.string())}))
+    if videos.num_rows and (limit or query != Query(crawls=query.crawls)):
+        progress.say(f"Left out {videos.num_rows:,} videos, which are exported whole: give no filter but --crawl")
+        return videos.slice(0, 0)
+    return videos
 
 
 def export_videos(folder: Path, lake: Lake, videos: pa.Table) -> None:

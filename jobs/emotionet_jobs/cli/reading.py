@@ -163,13 +163,16 @@ def export(
     """Write the matching faces as a data set with a train/test split."""
     from emotionet_jobs.analysis import export as exporting
     from emotionet_jobs.analysis.query import matching
+    from emotionet_jobs.analysis.video_export import matching_videos
     from emotionet_jobs.lake.commits import Lake
     from emotionet_jobs.terminal.progress import say
 
     opened = Lake.open(lake)
     with matching(opened, wanted) as matches:
-        exporting.export(out, opened, matches, kind, limit, test_share, seed)
-    say(f"Wrote {min(matches.count, limit or matches.count):,} faces to {out}")
+        videos = matching_videos(opened, wanted, limit) if kind == Export.OPENFACE else None
+        exporting.export(out, opened, matches, kind, limit, test_share, seed, videos)
+    written = [f"{min(matches.count, limit or matches.count):,} faces"] * bool(matches.count or not videos)
+    say(f"Wrote {' and '.join(written + ([f'{len(videos):,} videos'] if videos else []))} to {out}")
 
 
 @commands.command()

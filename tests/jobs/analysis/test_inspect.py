@@ -4,6 +4,7 @@ import shutil
 import cv2
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from PIL import Image
 
@@ -14,7 +15,7 @@ from emotionet_schemas.errors import UserError
 from emotionet_udf.photos import row_schema
 
 COLLINS, HOPPER, ROCKET = (PHOTOS / f"{name}.jpg" for name in ("collins", "hopper", "rocket"))
-NUMBERS = [name for name in row_schema(emotions=True).names[3:] if name not in ("aus", "emotion", "emotions")]
+NUMBERS = [field.name for field in list(row_schema(emotions=True))[3:] if pa.types.is_primitive(field.type)]
 
 
 def inspect(emotionet, *arguments):

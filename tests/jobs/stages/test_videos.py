@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -14,7 +15,8 @@ from emotionet_jobs.stages import videos
 from emotionet_jobs.stages.crawl import folders
 from emotionet_schemas.tables import DOWNLOADS
 from emotionet_udf.video import blocks
-from support.launch import FROZEN
+from support import one_process
+from support.launch import FROZEN, ROOT
 from support.videos import photo, swaying, write_video
 
 MODEL = FROZEN / "model.npz"
@@ -221,6 +223,34 @@ def test_check_names_damage_and_a_repair_brings_the_same_rows_back(study, talk, 
     assert "damaged" in study.error("check")
     study.do("check", "--repair")
     assert frames(study.lake) == before != []
+
+
+def test_the_manual_s_examples_run_and_export_writes_what_inspect_prints(study, films, capsys):
+    for folder in ("p01", "p02"):
+        (study.root / "study" / folder).mkdir(parents=True)
+    shutil.copy(films / "glimpse.mkv", "study/p01/joke.mp4")
+    shutil.copy(PHOTOS / "hopper.jpg", "study/p01/rest.jpg")
+    write_video(study.root / "study/p02/joke.mp4", [*swaying(3, ("hopper.jpg",), 180), *swaying(3, height=180)], 1)
+    shutil.copy(films / "glimpse.mkv", "clip.mp4")
+    page = (ROOT / "docs/video.md").read_text("utf-8")
+    for language, code in re.findall(r"^```(\w+)\n(.*?)^```", page, re.M | re.S):
+        if language == "csv":
+            Path("study/study.csv").write_text(code + "rest.jpg,P01,rest\n")
+        elif language == "sql":
+            assert [row[:4] for row in rows("lake", code)] == [("P02", "amusement", 1, 2)]
+        else:
+            assert not any(one_process.emotionet(*line.split(" > ")[0].split()[1:]) for line in code.splitlines())
+    assert pd.read_csv("openface/videos.csv")[["file", "participant"]].values.tolist() == [
+        ["videos/p01/joke.csv", "P01"],
+        ["videos/p02/joke.csv", "P02"],
+    ]
+    capsys.readouterr()
+    one_process.emotionet("inspect", "study/p02/joke.mp4", "--baseline", "0-2", "--format", "openface")
+    assert capsys.readouterr().out == Path("openface/videos/p02/joke.csv").read_text()
+    study.do("export", "--out", "crops")
+    assert pd.read_csv("crops/labels.csv").subject.tolist() == ["P01"]
+    study.do("export", "--as", "openface", "--out", "some", "--max-yaw", 80)
+    assert ("Left out 2 videos" in capsys.readouterr().err, Path("some/videos").exists()) == (True, False)
 
 
 def test_a_video_that_the_first_release_refused_is_read_again(study, talk):
