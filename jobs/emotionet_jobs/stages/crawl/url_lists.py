@@ -31,6 +31,7 @@ _FILES_DESCRIBED = 10
 # How much input makes one file of sightings. A shard is nearly all pixels.
 _BYTES_A_FILE = {sightings.LIST: 128 << 20, sightings.WAT: 1 << 30, sightings.SHARD: 16 << 30}
 _ROWS_A_GROUP = 100_000
+_ROWS_A_CACHED_BATCH = 1000  # the JVM holds it whole, however long its captions are
 _STAGED = pa.schema([("name", pa.string()), ("rows", pa.int64())])
 
 
@@ -122,6 +123,7 @@ def _few_rows(lake: Lake, parts: Sequence[Part], selection: Selection) -> pa.Tab
 def _commit_many(spark: SparkSession, lake: Lake, parts: Sequence[Part], selection: Selection) -> int:
     sizes = {part.path: state_of(part.path)[0] / _BYTES_A_FILE[part.source] for part in parts}
     progress.say("Reading the lists on Spark")
+    spark.conf.set("spark.sql.inMemoryColumnarStorage.batchSize", _ROWS_A_CACHED_BATCH)
     given = _matches(spark, lake, parts, selection).persist(StorageLevel.DISK_ONLY)  # the query reads it several times
     try:
         given.count()
