@@ -228,7 +228,9 @@ def test_a_queued_crawl_fails_no_other_and_can_be_cancelled(no_jvm, sites, optio
 
         def queue():
             seen = {"version": "", "source": "list", "crawl_id": "old"}
-            appends.commit_sightings(lake, pa.Table.from_pylist([seen | {"url": url} for url in gone], TABLES["sightings"]))
+            appends.commit_sightings(
+                lake, pa.Table.from_pylist([seen | {"url": url} for url in gone], TABLES["sightings"])
+            )
 
         gone = [f"{site.url}/gone{number}" for number in range(20)]
         queue()
