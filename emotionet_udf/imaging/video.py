@@ -15,6 +15,7 @@ import numpy as np
 from av.container import InputContainer
 from av.video.reformatter import VideoReformatter
 
+from emotionet_udf.imaging import planes
 from emotionet_udf.imaging.containers import MAX_FRAME_PIXELS, open_container
 from emotionet_udf.imaging.decoding import BadImage, TooLarge
 from emotionet_udf.imaging.picture import Picture
@@ -39,7 +40,7 @@ class Frame:
     _decoded: av.VideoFrame
     _aspect: float  # of one pixel
     _turns: int
-    _converter: VideoReformatter = field(repr=False)
+    _converters: tuple[VideoReformatter, VideoReformatter] = field(repr=False)  # each is set up for one size
 
     @property
     def size(self) -> tuple[int, int]:
@@ -50,10 +51,16 @@ class Frame:
     def picture(self) -> Picture:
         width = self.size[self._turns % 2]
         try:
-            rgb = self._converter.reformat(self._decoded, width, format="rgb24", threads=1).to_ndarray()
+            rgb = self._converters[0].reformat(self._decoded, width, format="rgb24", threads=1).to_ndarray()
         except av.FFmpegError:
             raise BadImage(f"its colours ({self._decoded.format.name}) cannot be converted") from None
         return Picture.of(np.asarray(cv2.rotate(rgb, _QUARTER_TURNS[self._turns]) if self._turns else rgb, np.uint8))
+
+    def for_views(self) -> Picture:
+        """Return a picture that is good only for `view`, and for a few views costs far less than the whole."""
+        is_plain = self._decoded.format.name in planes.FORMATS and self._aspect == 1 and not self._turns
+        is_plain &= self._decoded.planes[0].line_size > 0  # or its rows are stored from the bottom up
+        return planes.PlanarPicture(self._decoded, self._converters[1]) if is_plain else self.picture()
 
 
 @dataclass(frozen=True)
@@ -72,7 +79,7 @@ class Video:
     """A video in a seekable file, which the caller closes. One reading at a time. Everything raises `BadImage`."""
 
     def __init__(self, file: IO[bytes]) -> None:
-        self._file, self._converter, self._origin = file, VideoReformatter(), 0.0
+        self._file, self._converters, self._origin = file, (VideoReformatter(), VideoReformatter()), 0.0
         with self._opened() as (container, stream):
             first = next(self._decode(container, stream), None)
         if first is None:
@@ -152,7 +159,7 @@ class Video:
                 aspect = aspect if 1 / _MOST_STRETCHED <= aspect <= _MOST_STRETCHED else 1
                 _check_frame(round(frame.width * aspect), frame.height)
                 seconds = round(clock.time(frame.dts if clock.unordered else frame.pts, True) - self._origin, 6)
-                yield Frame(seconds + 0.0, frame, aspect, round(frame.rotation / 90) % 4, self._converter)
+                yield Frame(seconds + 0.0, frame, aspect, round(frame.rotation / 90) % 4, self._converters)
 
 
 class _Clock:

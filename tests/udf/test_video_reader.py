@@ -12,8 +12,10 @@ from PIL import Image
 from emotionet_udf.imaging import containers, video
 from emotionet_udf.imaging.containers import container_of
 from emotionet_udf.imaging.decoding import BadImage, TooLarge
+from emotionet_udf.imaging.picture import Region
+from emotionet_udf.imaging.planes import PlanarPicture
 from emotionet_udf.imaging.video import Video
-from support.videos import write_video
+from support.videos import photo, write_video
 
 COUNT = 80
 
@@ -110,6 +112,19 @@ def test_what_moves_between_two_fields_is_not_combed(tmp_path):
     assert np.abs(np.diff(woven[0].astype(int), axis=0)).mean() > 15
     assert len(combing) == 5
     assert max(combing[1:-1]) < 2
+
+
+@pytest.mark.parametrize(("space", "levels"), [(1, 1), (5, 1), (5, 2), (2, 0)])
+def test_a_view_cut_from_the_planes_is_that_of_the_whole_picture(space, levels, tmp_path):
+    def prepare(stream):
+        stream.codec_context.colorspace, stream.codec_context.color_range = space, levels
+
+    (frame,) = opened(write_video(tmp_path / "a.mp4", [photo("collins.jpg")[:500, :410]], prepare=prepare)).frames()
+    assert isinstance(frame.for_views(), PlanarPicture)
+    for region in (Region(220, 130, 150, 0.2), Region(200, 300, 420, -1), Region(150, 400, 60)):
+        quick, whole = (picture.view(region, 192).astype(int) for picture in (frame.for_views(), frame.picture()))
+        assert np.abs(quick - whole).mean() < 2
+        assert (quick - whole).mean(axis=(0, 1)) == pytest.approx([0, 0, 0], abs=1)
 
 
 def test_ten_bits_of_high_dynamic_range_are_read(tmp_path):
