@@ -58,9 +58,9 @@ class Frame:
 
     def for_views(self) -> Picture:
         """Return a picture that is good only for `view`, and for a few views costs far less than the whole."""
-        is_plain = self._decoded.format.name in planes.FORMATS and self._aspect == 1 and not self._turns
+        is_plain = self._decoded.format.name in planes.FORMATS and self._aspect == 1
         is_plain &= self._decoded.planes[0].line_size > 0  # or its rows are stored from the bottom up
-        return planes.PlanarPicture(self._decoded, self._converters[1]) if is_plain else self.picture()
+        return planes.PlanarPicture(self._decoded, self._turns, self._converters[1]) if is_plain else self.picture()
 
 
 @dataclass(frozen=True)

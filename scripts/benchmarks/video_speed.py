@@ -79,7 +79,7 @@ def timed(video, length, lake, cores):
 
 def digest(lake):
     with api.connect(lake) as db:
-        return db.sql(DIGEST).fetchone()
+        return db.execute(DIGEST).fetchone()
 
 
 def killed_and_rerun(video, lake):

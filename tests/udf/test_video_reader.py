@@ -114,14 +114,15 @@ def test_what_moves_between_two_fields_is_not_combed(tmp_path):
     assert max(combing[1:-1]) < 2
 
 
-@pytest.mark.parametrize(("space", "levels"), [(1, 1), (5, 1), (5, 2), (2, 0)])
-def test_a_view_cut_from_the_planes_is_that_of_the_whole_picture(space, levels, tmp_path):
+@pytest.mark.parametrize(("space", "levels", "turn"), [(1, 1, 0), (5, 1, 90), (5, 2, 180), (2, 0, -90)])
+def test_a_view_cut_from_the_planes_is_that_of_the_whole_picture(space, levels, turn, tmp_path):
     def prepare(stream):
         stream.codec_context.colorspace, stream.codec_context.color_range = space, levels
+        stream.set_display_rotation(turn)
 
     (frame,) = opened(write_video(tmp_path / "a.mp4", [photo("collins.jpg")[:500, :410]], prepare=prepare)).frames()
     assert isinstance(frame.for_views(), PlanarPicture)
-    for region in (Region(220, 130, 150, 0.2), Region(200, 300, 420, -1), Region(150, 400, 60)):
+    for region in (Region(220, 130, 150, 0.2), Region(200, 300, 420, -1), Region(150, 350, 60)):
         quick, whole = (picture.view(region, 192).astype(int) for picture in (frame.for_views(), frame.picture()))
         assert np.abs(quick - whole).mean() < 2
         assert (quick - whole).mean(axis=(0, 1)) == pytest.approx([0, 0, 0], abs=1)

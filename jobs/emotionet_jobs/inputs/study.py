@@ -1,5 +1,6 @@
 """A study's own table, which gives each file its participant, condition, licence, author and baseline."""
 
+import itertools
 import os
 import re
 import unicodedata
@@ -35,25 +36,34 @@ def is_study(path: Path) -> bool:
 def read_study(inputs: Sequence[Path], named: Path | None = None) -> dict[Path, Facts]:
     """Return the `FACTS` of each input file that a study lists, by its resolved path.
 
-    The study is the table that is `named`, or else each of `NAMES` that lies in an input folder or beside an input
-    file. A baseline that is a photo comes as its resolved path.
+    The study is the table that is `named`, or else each of `NAMES` that lies within an input folder or beside an
+    input file. Of two that list a file, the nearer holds. A baseline that is a photo comes as its resolved path.
     """
     inputs = [resolved(path) for path in inputs]
-    folders = dict.fromkeys(path if path.is_dir() else path.parent for path in inputs)
-    tables = [named.resolve()] if named else [table for folder in folders for table in _tables_in(folder)]
     facts: dict[Path, Facts] = {}
-    for table in tables:
-        own = [path for path in inputs if named or table.parent in (path, path.parent)]
+    for table, own in ({named.resolve(): inputs} if named else _tables(inputs)).items():
         files = _Files(table.parent, (file for path in own for file in files_of(path) if not is_study(file)))
         facts |= _read(table, files, whole=any(path.is_dir() for path in own))
     return facts
 
 
-def _tables_in(folder: Path) -> list[Path]:
-    tables = sorted(path for path in folder.glob("[sS][tT][uU][dD][yY].*") if is_study(path))
-    if len(tables) > 1:
-        raise UserError(f"{folder} holds both {tables[0].name} and {tables[1].name}: name one with --study")
-    return tables
+def _tables(inputs: list[Path]) -> dict[Path, list[Path]]:
+    """Return the tables from the outermost in, each with the inputs that it may describe."""
+    beside, found = defaultdict[Path, list[Path]](list), defaultdict[Path, list[Path]](list)
+    for path in inputs:
+        if path.is_dir():
+            for table in filter(is_study, files_of(path)):
+                found[table].append(table.parent)
+        else:
+            beside[path.parent].append(path)
+    for folder, files in beside.items():
+        for table in filter(is_study, folder.glob("[sS][tT][uU][dD][yY].*")):
+            found[table] += files
+    tables = sorted(found, key=lambda table: (len(table.parts), table))
+    for one, other in itertools.pairwise(tables):
+        if one.parent == other.parent:
+            raise UserError(f"{one.parent} holds both {one.name} and {other.name}: name one with --study")
+    return {table: found[table] for table in tables}
 
 
 class _Files:
@@ -68,7 +78,7 @@ class _Files:
                 self._by_name[_folded(form.name)].append(file)
 
     def path(self, text: str) -> Path:
-        return Path(os.path.normpath(self._folder / text.replace("\\", "/")))
+        return Path(os.path.normpath(self._folder / os.fsdecode(text.replace("\\", "/").encode())))
 
     def find(self, text: str, where: str) -> list[Path]:
         path = self.path(text)
@@ -123,7 +133,7 @@ def _rows(table: Path) -> Iterator[tuple[int, Facts]]:
         elif any(cells[width:]):
             raise UserError(f"{table}, line {line}: more cells than the header has; quote any that holds the separator")
         else:
-            row = {name: cells[at] or None for name, at in columns.items() if at < len(cells)}
+            row = {name: _plain(cells[at]) or None for name, at in columns.items() if at < len(cells)}
             if any(len(value or "") > MAX_CELL for value in row.values()):
                 raise UserError(f"{table}, line {line}: a cell is over the limit of {MAX_CELL:,} characters")
             yield line, dict.fromkeys(_HEADINGS) | row
@@ -137,4 +147,11 @@ def _columns(cells: Cells) -> dict[str, int]:
 
 
 def _folded(text: str) -> str:
-    return unicodedata.normalize("NFC", text).casefold()
+    """Return the form in which names are compared, whatever the locale."""
+    spelt = text.encode(errors="surrogateescape").decode(errors="replace")
+    return unicodedata.normalize("NFC", _plain(spelt)).casefold()
+
+
+def _plain(text: str) -> str:
+    """Make every kind of space one plain space, so that values that look alike are equal."""
+    return " ".join(text.replace("\0", " ").split())

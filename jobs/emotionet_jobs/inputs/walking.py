@@ -45,7 +45,8 @@ def _walk(folder: Path, above: set[Path]) -> Iterator[Path]:
         if entry.name.lower() in _LITTER or entry.name.startswith("._"):
             continue
         path = folder / entry.name
-        if not os.path.isdir(path):  # noqa: PTH112 - Path.is_dir raises where access is denied
+        # The listing tells what is a folder, except behind a link. Path.is_dir raises where access is denied.
+        if not (os.path.isdir(path) if entry.is_symlink() else entry.is_dir()):  # noqa: PTH112
             yield path
         elif not entry.name.startswith(".") and not any(seen.is_relative_to(path.resolve()) for seen in above):
             yield from _walk(path, above)

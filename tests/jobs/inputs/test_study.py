@@ -20,12 +20,17 @@ def read(tmp_path):
 
 def test_files_are_found_as_people_type_them(read):
     text = "Wave 2\n\nFile name;Subject ID;notes\n"
-    text += "p1\\talk.mp4;007;x\n;;\n./P2/talk;8\nrest.jpg;007\nzoe\u0301 01.mov;=1+1\n"
+    text += "p1\\talk.mp4;007;x\n;;\n./P2/talk;8\nrest.jpg;007\nzoe\u0301\xa001.mov;=1+1\n"
     assert read(text) == {"p1/talk.mp4": "007", "p2/talk.mp4": "8", "p1/rest.jpg": "007", "Zoé 01.MOV": "=1+1"}
 
 
 def test_a_file_by_itself_takes_its_row_from_the_study_beside_it(read):
     assert read("file,participant\np1/talk.mp4,1\nZoé 01.MOV,3\n", inputs=["Zoé 01.MOV"]) == {"Zoé 01.MOV": "3"}
+
+
+def test_a_table_in_a_subfolder_overrules_the_one_above(read, tmp_path):
+    (tmp_path / "p2/study.tsv").write_text("video\tparticipant\ntalk\tnear\n")
+    assert read("file,participant\np1/talk,far\np2/talk,far\n") == {"p1/talk.mp4": "far", "p2/talk.mp4": "near"}
 
 
 def test_a_baseline_photo_is_found_like_any_file(read, tmp_path):
