@@ -1,11 +1,16 @@
 import json
+import os
 import re
 import shutil
+import signal
+from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pandas as pd
 import pyarrow as pa
 import pytest
+from pyspark import TaskContext
 
 from emotionet_jobs import api
 from emotionet_jobs.cli.demo import PHOTOS
@@ -14,6 +19,7 @@ from emotionet_jobs.lake.commits import Lake
 from emotionet_jobs.stages import videos
 from emotionet_jobs.stages.crawl import folders
 from emotionet_schemas.tables import DOWNLOADS
+from emotionet_udf.recognition.model import Model
 from emotionet_udf.video import blocks
 from support import one_process
 from support.launch import FROZEN, ROOT
@@ -223,6 +229,43 @@ def test_check_names_damage_and_a_repair_brings_the_same_rows_back(study, talk, 
     assert "damaged" in study.error("check")
     study.do("check", "--repair")
     assert frames(study.lake) == before != []
+
+
+def test_a_model_s_further_aus_reach_the_views_beside_an_earlier_model_s_rows(study, talk):
+    old = Model.load(MODEL)
+    labels = [{"au12": "au13"}.get(label, label) for label in old.recogniser.labels]
+    Path("new.npz").write_bytes(Model.of(replace(old.recogniser, labels=labels), None, None, None, old.seen).to_bytes())
+    study.do("run", "in", "--fps", 0.1)
+    study.do("annotate", "--model", "new.npz")
+    assert rows(study.lake, "SELECT count(*), count(au12), min(au13) > 0 FROM frames") == [(3, 0, True)]
+    assert rows(study.lake, "SELECT count(*) FROM episodes WHERE au = 13") == [(1,)]
+    study.do("annotate", "--model", MODEL)
+    assert rows(study.lake, "SELECT count(*), count(au12) FROM frames") == [(3, 3)]
+
+
+def test_a_video_that_kills_its_process_is_one_failed_row(study, talk, films, monkeypatch):
+    def measure(video, *more, real=blocks.measure):
+        if video.outline().frames > 3:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return real(video, *more)
+
+    shutil.copy(films / "glimpse.mkv", "in")
+    monkeypatch.setattr(blocks, "measure", measure)
+    monkeypatch.setattr(TaskContext, "get", lambda: SimpleNamespace(attemptNumber=lambda: 1))  # work goes to a child
+    study.do("run", "in")
+    assert rows(study.lake, "SELECT status, detail, frames FROM videos ORDER BY url") == [
+        ("annotated", None, 3),
+        ("failed", "reading this video crashed with SIGKILL", None),
+    ]
+
+
+def test_redetect_codes_a_video_with_the_other_detector_and_the_lake_can_be_summed_up(study, talk, capsys):
+    study.do("run", "in", "--fps", 0.1)
+    study.do("run", "--redetect", "--detector", "viola-jones")
+    assert rows(study.lake, "SELECT detector FROM current_codings") == [("viola-jones",)]
+    for command in ("check", "report", "status"):
+        study.do(command)
+    assert re.search(r"annotated +1\n", capsys.readouterr().out)
 
 
 def test_the_manual_s_examples_run_and_export_writes_what_inspect_prints(study, films, capsys):
