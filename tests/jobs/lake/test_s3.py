@@ -14,6 +14,7 @@ from support.answers import ask
 from support.launch import FROZEN
 from support.one_process import Command, emotionet
 from support.traces import IDS, pieces
+from support.videos import swaying, write_video
 
 
 @pytest.fixture(scope="module")
@@ -53,6 +54,16 @@ def test_racing_runs_a_forget_and_a_repair_work_as_on_a_disk(study, s3, bucket):
     assert "images/00000000.parquet is missing" in emotionet("run", *where)
     assert emotionet("check", "--repair", *where) is None
     assert ask(location, "SELECT image_id FROM expressions") == [(IDS["H"],)]
+
+
+def test_a_video_is_coded_from_the_bucket_and_forgotten(study, s3, bucket):
+    write_video(study.root / "clip.mp4", swaying(3, height=180))
+    where = ["--lake", location := f"s3://{bucket}/lake"]
+    assert emotionet("run", "clip.mp4", "--model", FROZEN / "model.npz", *where) is None
+    assert ask(location, "SELECT frame FROM frames WHERE au12 > 0 ORDER BY frame") == [(0,), (1,), (2,)]
+    assert emotionet("forget", "--url", "clip.mp4", *where) is None
+    keys = [entry["Key"] for entry in s3.list_objects_v2(Bucket=bucket)["Contents"] if entry["Size"]]
+    assert not [key for key in keys if key.split("/")[1] in ("originals", "video_frames", "video_episodes")]
 
 
 def test_a_run_that_falls_silent_stops_committing_and_loses_its_locks(bucket, monkeypatch):
