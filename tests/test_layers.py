@@ -12,7 +12,14 @@ HOMES = {"emotionet_jobs": "jobs", "emotionet_crawler": "crawler", "emotionet_sc
 # From the top down. A part may import itself and the layers below its own.
 PACKAGES = ["emotionet_jobs", "emotionet_crawler emotionet_udf", "emotionet_schemas"]
 PARTS = {
-    "emotionet_jobs": ["cli api worker_daemon", "stages analysis training", "inputs", "lake cluster", "terminal"],
+    "emotionet_jobs": [
+        "cli api worker_daemon",
+        "review",
+        "stages analysis training",
+        "inputs",
+        "lake cluster",
+        "terminal",
+    ],
     "emotionet_udf": ["spark ksda", "video", "photos learning", "recognition copies", "features", "faces", "imaging"],
     "emotionet_crawler": ["sources", "download vocabulary", "settings", "urls", "failures"],
 }

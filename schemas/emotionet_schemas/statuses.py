@@ -14,12 +14,27 @@ class Status(StrEnum):
     DUPLICATE = "duplicate"
     NO_FACE = "no_face"
     DRAWING = "drawing"
+    REJECTED = "rejected"
     UNDECODABLE = "undecodable"
     TOO_LARGE = "too_large"
     BLOCKED = "blocked"
     FAILED = "failed"
     FORGOTTEN = "forgotten"
 
+
+class Verdict(StrEnum):
+    """What a coder says in a review."""
+
+    ACCEPT = "accept"
+    REJECT = "reject"
+    # To an audit's question
+    YES = "yes"
+    NO = "no"
+    UNSURE = "unsure"
+    WITHDRAW = "withdraw"  # takes back what that coder said before
+
+
+ANSWERS = (Verdict.YES, Verdict.NO, Verdict.UNSURE)
 
 # In `sightings.screened`: why a list or a page rules a URL out. The first two keep it out of the views for good.
 EXPLICIT, OPTED_OUT = "the list marks it as explicit", "its page opts out of use for AI"

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import pyarrow as pa
 
 from emotionet_schemas.coding import coding
-from emotionet_schemas.series import EPISODE, frame_columns
+from emotionet_schemas.series import BOX, EPISODE, frame_columns
 
 FORMAT_VERSION = 2
 
@@ -131,6 +131,22 @@ MODELS = pa.schema([("model_id", _TEXT), ("sequence", _INT), ("finished_at", _TI
 # `kind` is url, domain or image. One that is `in_advance` matched nothing when it was given.
 TOMBSTONES = pa.schema([*_texts("kind", "value"), ("forgotten_at", _TIME), ("in_advance", _FLAG)])
 
+# One row each time that a coder speaks of a face. It is tied to the image and the box, since another detector may
+# number the faces differently. `audit` is null, or the AU or emotion that an audit asked about.
+REVIEWS = pa.schema(
+    [
+        *_texts("image_id", "face_id", "coder", "verdict", "audit"),
+        *((name, _INT) for name in BOX),
+        ("aus", pa.list_(_INT)),
+        ("levels", pa.map_(_INT, _INT)),  # of each AU that is absent, or present and graded
+        *((name, pa.list_(_TEXT)) for name in ("hidden", "emotions")),
+        *_texts("emotion", "prototype", "basic_emotion", "model_id"),
+        ("blind", _FLAG),
+        ("sequence", pa.int64()),
+        ("reviewed_at", _TIME),
+    ]
+)
+
 TABLES = {
     "concepts": CONCEPTS,
     "searches": SEARCHES,
@@ -143,10 +159,12 @@ TABLES = {
     "video_frames": video_frames(),
     "video_episodes": VIDEO_EPISODES,
     "video_codings": VIDEO_CODINGS,
+    "reviews": REVIEWS,
     "choices": CHOICES,
     "models": MODELS,
     "tombstones": TOMBSTONES,
 }
+GROWING = "reviews"  # its last file is replaced by a longer one, so readers take a copy of its rows
 WITH_AUS = ("annotations", "video_frames")  # their columns depend on the model
 
 

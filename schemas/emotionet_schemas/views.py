@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from emotionet_schemas.coding import coding
+from emotionet_schemas.overruling import overruling
 from emotionet_schemas.series import EPISODE, frame_columns
 from emotionet_schemas.statuses import IS_FLAGGED
 
@@ -59,11 +60,13 @@ _VIEWS = {
             ANTI JOIN duplicates n ON n.image_id = p.image_id
         ) b LEFT JOIN duplicates d ON d.image_id = b.image_id GROUP BY 1
     """,
-    "current_annotations": """
+    "model_annotations": """
         SELECT * FROM annotations a ANTI JOIN forgotten_images t ON t.image_id = a.image_id
         ANTI JOIN blocked_images b ON b.image_id = a.image_id
         WHERE model_id = (SELECT max(model_id) FROM current_model)
     """,
+    # Here stand those of `overruling`.
+    **dict.fromkeys(("face_reviews", "current_reviews", "current_annotations"), ""),
     "current_study": """
         SELECT * FROM (
             SELECT *, row_number() OVER (PARTITION BY url, version ORDER BY sequence DESC) AS recency FROM study
@@ -119,7 +122,7 @@ _VIEWS = {
     "expressions": f"""
         SELECT {{face_and_coding}}, o.concepts, o.concept_words, o.lineage, o.keywords,
             {", ".join(f"o.{name}" for name in CREDIT)}, a.crawl_id, a.model_id,
-            y.participant, y.condition
+            y.participant, y.condition, a.reviewed
         FROM current_annotations a LEFT JOIN image_origins o ON o.image_id = a.image_id
         LEFT JOIN image_study y ON y.image_id = a.image_id
         WHERE NOT a.drawing
@@ -154,7 +157,11 @@ _VIEWS = {
             ) d LEFT JOIN forgotten_images t ON t.image_id = d.image_id
             WHERE recency = 1
         ),
-        coded AS (SELECT image_id, bool_and(drawing) AS drawing FROM current_annotations GROUP BY image_id),
+        coded AS (
+            SELECT a.image_id, bool_and(coalesce(r.verdict = 'reject', a.drawing)) AS none_kept,
+                bool_or(r.verdict = 'reject') AS rejected
+            FROM model_annotations a LEFT JOIN current_reviews r ON r.face_id = a.face_id GROUP BY a.image_id
+        ),
         judged AS (
             SELECT g.url, d.image_id, d.host, coalesce(d.crawl_id, g.crawl_id) AS crawl_id,
                 coalesce(n.duplicate_of, d.image_id) AS kept,
@@ -163,7 +170,8 @@ _VIEWS = {
                     WHEN b.image_id IS NOT NULL THEN 'blocked'
                     WHEN i.status NOT IN ('faces', 'video') THEN i.status
                     WHEN v.status <> 'annotated' THEN v.status
-                    WHEN c.drawing THEN 'drawing'
+                    WHEN c.none_kept AND c.rejected THEN 'rejected'
+                    WHEN c.none_kept THEN 'drawing'
                     WHEN n.duplicate_of IS NOT NULL OR i.url <> g.url THEN 'duplicate'
                     WHEN c.image_id IS NOT NULL OR v.image_id IS NOT NULL THEN 'annotated'
                     ELSE 'pending' END AS status,
@@ -173,14 +181,15 @@ _VIEWS = {
                     WHEN i.status IS NULL THEN 'not filtered yet'
                     WHEN i.status NOT IN ('faces', 'video') THEN i.detail
                     WHEN v.status <> 'annotated' THEN v.detail
-                    WHEN c.drawing THEN 'no face in it looks photographed'
+                    WHEN c.none_kept AND c.rejected THEN 'rejected by a coder'
+                    WHEN c.none_kept THEN 'no face in it looks photographed'
                     WHEN n.duplicate_of IS NOT NULL THEN n.detail
                     WHEN i.url <> g.url THEN 'exact copy'
                     WHEN v.image_id IS NOT NULL THEN v.detail
                     WHEN c.image_id IS NULL THEN 'not annotated yet' END AS detail,
                 CASE WHEN d.status IS NULL OR d.status <> 'fetched' OR b.image_id IS NOT NULL THEN 'crawl'
                     WHEN i.status IS NULL OR i.status NOT IN ('faces', 'video') THEN 'filter'
-                    WHEN c.drawing OR v.status <> 'annotated' THEN 'annotate'
+                    WHEN c.none_kept OR v.status <> 'annotated' THEN 'annotate'
                     WHEN n.duplicate_of IS NOT NULL OR i.url <> g.url THEN 'dedup'
                     ELSE 'annotate' END AS stage
             FROM given g
@@ -198,11 +207,13 @@ _VIEWS = {
 }
 
 
-def views(aus: Iterable[int] = ()) -> dict[str, str]:
+def views(aus: Iterable[int] = (), any_reviews: bool = True) -> dict[str, str]:
     """Return each view's SQL, for a lake whose model knows these AUs."""
+    aus = tuple(aus)
     columns = (_DERIVED.get(name, f"a.{name}") for name in (*_FACE, *coding(aus).names) if name != "drawing")
     frame = (f"f.{name}" for name in frame_columns(aus).names if name not in ("status", "detail"))
     return _VIEWS | {
+        **overruling(aus, f"right(a.model_id, {len(AUS_ONLY)}) = '{AUS_ONLY}'", any_reviews),
         "expressions": _VIEWS["expressions"].format(face_and_coding=", ".join(columns)),
         "frames": _VIEWS["frames"].format(frame=", ".join(frame)),
     }

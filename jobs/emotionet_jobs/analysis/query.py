@@ -16,17 +16,21 @@ from emotionet_jobs.analysis.abilities import Abilities
 from emotionet_jobs.analysis.terms import AuTerm
 from emotionet_jobs.lake import duckdb_views
 from emotionet_jobs.lake.commits import Lake
+from emotionet_schemas.coding import coded_aus
 from emotionet_schemas.errors import UserError
-from emotionet_schemas.facs import EMOTIONS, INTENSITIES, au_column
+from emotionet_schemas.facs import AUS, EMOTIONS, INTENSITIES, au_column
 from emotionet_schemas.tables import POINTER
-from emotionet_schemas.views import PROTOTYPE, views
+from emotionet_schemas.views import PROTOTYPE
 
 _BATCH_ROWS = 8192
 _FACES_AT_ONCE = 150_000  # DuckDB cannot spill the lists of words that it gathers
-_RANKING = "posterior DESC, size DESC, face_id"
+RANKING = "posterior DESC, size DESC, face_id"
 _NARROWED_VIEWS = (
     "placeholders",
     "blocked_images",
+    "model_annotations",
+    "face_reviews",
+    "current_reviews",
     "current_annotations",
     "image_sightings",
     "image_origins",
@@ -35,7 +39,7 @@ _NARROWED_VIEWS = (
 # The views are made again over only these rows of the tables, which bear on the chosen faces. DuckDB would otherwise
 # gather the words and credit of every image in the lake.
 _NARROWED_TABLES = """
-    annotations AS (SELECT * FROM main.annotations WHERE face_id IN (SELECT face_id FROM chosen)),
+    annotations AS (SELECT * FROM main.annotations WHERE image_id IN (SELECT image_id FROM chosen)),
     duplicates AS (SELECT * FROM main.duplicates WHERE duplicate_of IN (SELECT image_id FROM chosen)),
     downloads AS MATERIALIZED (
         SELECT url, version, host, image_id, status FROM main.downloads
@@ -65,6 +69,7 @@ class Query:
     basic_emotions: Sequence[str] = ()
     prototypes: Sequence[str] = ()
     hidden: Sequence[str] = ()
+    reviewed: bool = False
 
 
 @dataclass(frozen=True)
@@ -76,6 +81,7 @@ class Matches:
     count: int
     title: str  # the query in plain words
     ranked: bool  # by a posterior, which a query with no AU or emotion lacks
+    views: dict[str, str]  # the SQL of each
 
     def rows(self, columns: str = "e.*", limit: int | None = None, crops: bool = False) -> pa.RecordBatchReader:
         """Stream the best faces first, with the pointer to each crop if asked for.
@@ -83,19 +89,18 @@ class Matches:
         `columns` may use `posterior`, and `e` for `expressions`. Read the stream before asking for another.
         """
         total = min(self.count, limit or self.count)
-        self.connection.execute(f"CREATE OR REPLACE TEMP TABLE best AS FROM matches ORDER BY {_RANKING} LIMIT {total}")
+        self.connection.execute(f"CREATE OR REPLACE TEMP TABLE best AS FROM matches ORDER BY {RANKING} LIMIT {total}")
         faces = "expressions e JOIN chosen USING (face_id)"
         if crops:
             pointer = ", ".join(POINTER.names)
             faces += f" JOIN (SELECT face_id, {pointer} FROM current_annotations) USING (face_id)"
             columns += f", {pointer}"
-        sql = views(self.model.aus)
-        narrowed = ", ".join([_NARROWED_TABLES, *(f"{name} AS ({sql[name]})" for name in _NARROWED_VIEWS)])
+        narrowed = ", ".join([_NARROWED_TABLES, *(f"{name} AS ({self.views[name]})" for name in _NARROWED_VIEWS)])
 
         def part(start: int) -> pa.RecordBatchReader:
             chosen = f"FROM best LIMIT {_FACES_AT_ONCE} OFFSET {start}"
             self.connection.execute(f"CREATE OR REPLACE TEMP TABLE chosen AS {chosen}")
-            query = f"WITH {narrowed} SELECT {columns} FROM {faces} ORDER BY {_RANKING}"
+            query = f"WITH {narrowed} SELECT {columns} FROM {faces} ORDER BY {RANKING}"
             return self.connection.sql(query).to_arrow_reader(_BATCH_ROWS)
 
         first, rest = part(0), map(part, range(_FACES_AT_ONCE, total, _FACES_AT_ONCE))
@@ -106,40 +111,53 @@ class Matches:
         # Each AU that is present, as coders write it: 12C.
         codes = (
             f"if(list_contains(aus, {au}), concat({au}, '{INTENSITIES}'[{au_column(au)}]), NULL)"
-            for au in self.model.aus
+            for au in coded_aus(self.model.aus)
         )
         columns = ["posterior"] * self.ranked + ["emotion"] * self.model.emotions
         columns += [f"concat_ws('+', {', '.join(codes)}) AS aus", "hidden", "face_id", "url"]
-        best = f"FROM matches ORDER BY {_RANKING} LIMIT {min(limit, self.count)}"
+        best = f"FROM matches ORDER BY {RANKING} LIMIT {min(limit, self.count)}"
         faces = f"current_annotations JOIN ({best}) USING (face_id)"
-        rows = self.connection.sql(f"SELECT {', '.join(columns)} FROM {faces} ORDER BY {_RANKING}").to_arrow_table()
+        rows = self.connection.sql(f"SELECT {', '.join(columns)} FROM {faces} ORDER BY {RANKING}").to_arrow_table()
         return rows if any(rows["hidden"].to_pylist()) else rows.drop_columns("hidden")
+
+
+class Selection(NamedTuple):
+    """A query in SQL over `current_annotations a`."""
+
+    condition: str
+    posterior: str  # empty with no AU or emotion
+    title: str
 
 
 @contextmanager
 def matching(lake: Lake, query: Query) -> Iterator[Matches]:
     """Yield the answer to a query. A name that means nothing, or that the lake's model lacks, raises `UserError`."""
+    with duckdb_views.connect(lake) as connection:
+        model = Abilities(connection)
+        condition, posterior, title = selection(model, query)
+        connection.execute(f"""
+            CREATE TEMP TABLE matches AS
+            SELECT face_id, image_id, {posterior or "NULL::FLOAT"} AS posterior, width AS size
+            FROM current_annotations a WHERE NOT drawing AND {condition}
+        """)
+        count = len(connection.table("matches"))
+        yield Matches(connection, model, count, title, bool(posterior), duckdb_views.definitions(lake))
+
+
+def selection(model: Abilities, query: Query) -> Selection:
     wanted = _Expression(
         [terms.emotion(text) for text in query.emotions],
         [terms.basic_emotion(text) for text in query.basic_emotions],
         [terms.emotion(text) for text in query.prototypes],
         [term for text in query.aus for term in terms.au_terms(text)],
     )
-    with duckdb_views.connect(lake) as connection:
-        model = Abilities(connection)
-        model.require_aus(term.au for term in wanted.aus)
-        model.require_emotions(wanted.emotions, wanted.basic, wanted.prototypes)
-        tests = [*_expression_tests(wanted), *([_top_third(wanted, model)] if query.top_third else [])]
-        tests += [*_origin_tests(connection, query), *_view_tests(query, model)]
-        posterior = _posterior(wanted, model)
-        connection.execute(f"""
-            CREATE TEMP TABLE matches AS
-            SELECT face_id, image_id, {posterior or "NULL::FLOAT"} AS posterior, width AS size
-            FROM current_annotations a
-            WHERE {" AND ".join(["NOT drawing", *(f"({condition})" for condition, _ in tests)])}
-        """)
-        title = "; ".join(words for _, words in tests) or "all faces"
-        yield Matches(connection, model, len(connection.table("matches")), title, bool(posterior))
+    # A coder may code an AU that the model lacks.
+    model.require_aus(term.au for term in wanted.aus if not (query.reviewed and term.au in AUS))
+    model.require_emotions(wanted.emotions, wanted.basic, wanted.prototypes)
+    tests = [*_expression_tests(wanted), *([_top_third(wanted, model)] if query.top_third else [])]
+    tests += [*_origin_tests(model.connection, query), *_view_tests(query, model)]
+    condition = " AND ".join(f"({condition})" for condition, _ in tests) or "true"
+    return Selection(condition, _posterior(wanted, model), "; ".join(words for _, words in tests) or "all faces")
 
 
 def stored_concepts(connection: duckdb.DuckDBPyConnection) -> Concepts:
@@ -205,7 +223,7 @@ def _top_third(wanted: _Expression, model: Abilities) -> Test:
         surest += of_row(PROTOTYPE, name)
     if not surest:
         raise UserError("--top-third ranks detections, so it needs an --au or an --emotion with AUs")
-    return " AND ".join(surest), "top third of detections"
+    return f"reviewed OR {' AND '.join(surest)}", "top third of detections"
 
 
 def _surest_au(au: int) -> str:
@@ -288,6 +306,8 @@ def _view_tests(query: Query, model: Abilities) -> Iterator[Test]:
             yield f"abs({angle}) <= {most}::DOUBLE", f"{angle} within {most:g}°"
     if query.min_size is not None:
         yield f"least(width, height) >= {query.min_size}", f"at least {query.min_size} pixels"
+    if query.reviewed:
+        yield "reviewed", "reviewed"
 
 
 def _column(connection: duckdb.DuckDBPyConnection, query: str) -> list[str]:

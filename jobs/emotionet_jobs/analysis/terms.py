@@ -99,9 +99,22 @@ def _au_term(text: str) -> AuTerm:
     return AuTerm(au, level, at_least)
 
 
+def question(text: str) -> str:
+    """Return the one AU, as `au12`, or the emotion that an audit asks about."""
+    try:
+        first, *more = au_terms(text)
+    except UserError:
+        if any(letter.isdigit() for letter in text):
+            raise
+        return emotion(text)
+    if more or first.level is not None:
+        raise UserError(f"an audit asks whether one AU is present, such as 12, and not {text[:LONGEST_NAME]!r}")
+    return au_column(first.au)
+
+
 def intensities(face: Mapping[str, Any]) -> dict[int, str]:
     """Return the letter of each AU that is present in a row, which is empty where the model does not grade it."""
-    return {au: INTENSITIES[level - 1] if (level := face[au_column(au)]) else "" for au in face.get("aus") or ()}
+    return {au: INTENSITIES[level - 1] if (level := face.get(au_column(au))) else "" for au in face.get("aus") or ()}
 
 
 def licences(text: str, known: Collection[str]) -> list[str]:

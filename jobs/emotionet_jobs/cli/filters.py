@@ -51,6 +51,7 @@ def _query(
     top_third: Annotated[
         bool, typer.Option("--top-third", help="Keep the likeliest third of each AU or emotion.")
     ] = False,
+    reviewed: Annotated[bool, typer.Option("--reviewed", help="Only faces that a person has checked.")] = False,
 ) -> "Query":
     given: dict[str, Any] = {name: value for name, value in locals().items() if value is not None}
     from emotionet_jobs.analysis.query import Query

@@ -11,7 +11,7 @@ import duckdb
 import pyarrow as pa
 
 from emotionet_jobs.lake.commits import Lake
-from emotionet_schemas.tables import TABLES, WITH_AUS
+from emotionet_schemas.tables import GROWING, TABLES, WITH_AUS, conformed
 from emotionet_schemas.tables import tables as schemas
 from emotionet_schemas.views import views
 
@@ -27,9 +27,14 @@ def connect(lake: Lake, tables: Sequence[str] | None = None) -> duckdb.DuckDBPyC
     for table in reversed(list(TABLES) if tables is None else tables):
         register(connection, lake, table, lake.files(table))
     if tables is None:
-        for name, query in views(lake.aus()).items():
+        for name, query in definitions(lake).items():
             connection.execute(f"CREATE TEMP VIEW {name} AS {query}")
     return connection
+
+
+def definitions(lake: Lake) -> dict[str, str]:
+    """Return the SQL of a lake's views."""
+    return views(lake.aus(), bool(lake.files("reviews")))
 
 
 def _database() -> duckdb.DuckDBPyConnection:
@@ -53,6 +58,8 @@ def register(connection: duckdb.DuckDBPyConnection, lake: Lake, table: str, file
     paths, schema = [lake.storage.path(name) for name in files], _schema(lake, table)
     if not paths:
         connection.register(table, pa.Table.from_batches([], schema))  # empty_table() imports pandas
+    elif table == GROWING:
+        connection.register(table, pa.concat_tables(conformed(lake.read(name), schema) for name in files))
     elif lake.storage.is_local:
         connection.execute(f"CREATE OR REPLACE TEMP VIEW {table} AS {_rows(connection, lake, table, files)}")
     else:
@@ -66,7 +73,7 @@ def statements(lake: Lake) -> Iterator[str]:
     with duckdb.connect() as connection:
         for table in reversed(TABLES):
             yield f"CREATE OR REPLACE TEMP VIEW {table} AS {_rows(connection, lake, table, lake.files(table))}"
-    for name, query in views(lake.aus()).items():
+    for name, query in definitions(lake).items():
         yield f"CREATE OR REPLACE TEMP VIEW {name} AS\n{textwrap.dedent(query).strip()}"
 
 

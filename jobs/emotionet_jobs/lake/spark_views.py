@@ -7,8 +7,8 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema
 
 from emotionet_jobs.lake.commits import Lake
-from emotionet_schemas.tables import WITH_AUS, tables
-from emotionet_schemas.views import views
+from emotionet_jobs.lake.duckdb_views import definitions
+from emotionet_schemas.tables import GROWING, WITH_AUS, conformed, tables
 
 
 def literal_path(uri: str) -> str:
@@ -18,9 +18,13 @@ def literal_path(uri: str) -> str:
 
 def read_table(spark: SparkSession, lake: Lake, table: str, files: Sequence[str] | None = None) -> DataFrame:
     """Return a table as it is committed now, or just these files of it."""
-    paths = [literal_path(f"{lake.storage.uri}/{name}") for name in (lake.files(table) if files is None else files)]
+    names = lake.files(table) if files is None else files
+    paths = [literal_path(f"{lake.storage.uri}/{name}") for name in names]
     schema = tables(lake.aus() if table in WITH_AUS else ())[table]
-    return spark.read.schema(from_arrow_schema(schema)).parquet(*paths)
+    reader = spark.read.schema(from_arrow_schema(schema))
+    if table == GROWING and names:  # Spark would look for the footer where the shorter file had it
+        return reader.parquet(*paths[:-1]).union(spark.createDataFrame(conformed(lake.read(names[-1]), schema)))
+    return reader.parquet(*paths)
 
 
 def register_views(spark: SparkSession, lake: Lake) -> None:
@@ -29,5 +33,5 @@ def register_views(spark: SparkSession, lake: Lake) -> None:
     for table in reversed(tables()):
         # Through a projection, as Spark would let INSERT OVERWRITE delete the files under a bare table.
         read_table(spark, lake, table).select("*").createOrReplaceTempView(table)
-    for name, query in views(lake.aus()).items():
+    for name, query in definitions(lake).items():
         spark.sql(query).createOrReplaceTempView(name)

@@ -27,6 +27,7 @@ _LOSSES = {
     "sightings": "the keywords and credits of some images: run their crawls again",
     "study": "some files' participants, conditions, --fps and --baseline: run them again as before",
     "downloads": "the record of some attempts, which the next run makes again",
+    "reviews": "some reviews: give their spreadsheets to `emotionet review` again, or restore the file from a backup",
     "choices": "a choice of model or of --no-emotions: the lake keeps to what its views show",
     "tombstones": "some tombstones: what was forgotten is still gone, but repeat `forget` to keep it out",
 }

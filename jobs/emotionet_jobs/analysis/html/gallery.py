@@ -24,7 +24,7 @@ _BLANK = 128
 
 
 def write_gallery(path: Path, lake: Lake, matches: Matches, limit: int) -> None:
-    columns = ", ".join([*_COLUMNS, *map(au_column, matches.model.aus)])
+    columns = ", ".join([*_COLUMNS, "reviewed", *map(au_column, lake.aus())])
     rows = matches.rows(columns, limit, crops=True).read_all().to_pylist()
     with PackReader(lake) as packs:
         faces = [row | _card(row, Crop.from_bytes(packs.read(row)), path.resolve().parent) for row in rows]

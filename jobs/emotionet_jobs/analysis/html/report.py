@@ -30,7 +30,11 @@ _FUNNEL: dict[str, dict[str, str]] = {
     "decoded": {Status.UNDECODABLE: "damaged or not an image", Status.TOO_LARGE: "too large"},
     "with a face": {Status.NO_FACE: "with no face found"},
     "distinct": {Status.DUPLICATE: "copied from another"},
-    "annotated photos": {Status.DRAWING: "drawn, not photographed", Status.PENDING: "still waiting"},
+    "annotated photos": {
+        Status.DRAWING: "drawn, not photographed",
+        Status.REJECTED: "rejected by a coder",
+        Status.PENDING: "still waiting",
+    },
 }
 _REASONS = {status: words for reasons in _FUNNEL.values() for status, words in reasons.items()}
 _CATEGORY = "coalesce(emotion, if(len(hidden) > 0, 'partly hidden', 'no category'))"

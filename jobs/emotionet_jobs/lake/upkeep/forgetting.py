@@ -1,6 +1,7 @@
 """The sweep: erases all that the tombstones cover, and every stored byte that no row points to."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -8,11 +9,12 @@ import pyarrow.compute as pc
 from emotionet_jobs.lake import appends, codings, duckdb_views, packs, pointers, runs
 from emotionet_jobs.lake.appends import FORGOTTEN, TOMBSTONED
 from emotionet_jobs.lake.commits import SET_ASIDE, Lake
+from emotionet_jobs.lake.reviews import ledger
 from emotionet_schemas.statuses import Status
-from emotionet_schemas.tables import DOWNLOADS
+from emotionet_schemas.tables import DOWNLOADS, GROWING
 
 # The tables that have an `image_id` and lose an image's rows. Derived ones go first.
-BY_IMAGE = ("video_codings", "annotations", "duplicates", "images")
+BY_IMAGE = ("reviews", "video_codings", "annotations", "duplicates", "images")
 
 _IMAGES = "SELECT value FROM tombstones WHERE kind = 'image'"
 # A file that was overwritten has a version for each content, and only those of a forgotten image go.
@@ -49,7 +51,8 @@ def sweep(lake: Lake) -> None:
     with duckdb_views.connect(lake, ["sightings", "downloads", "tombstones"]) as connection:
         images, versions = (connection.sql(query).to_arrow_table() for query in (_IMAGES, _VERSIONS))
     for table in BY_IMAGE:
-        drop(lake, table, ["image_id"], lambda rows: pc.is_in(rows["image_id"], images["value"]))
+        with ledger.lock(lake) if table == GROWING else nullcontext():  # coders do not wait for a run that is alone
+            drop(lake, table, ["image_id"], lambda rows: pc.is_in(rows["image_id"], images["value"]))
     for name in codings.of_images(lake, set(images["value"].to_pylist())):
         lake.storage.delete(name)
     keys = _keys(versions)

@@ -1,0 +1,1 @@
+"""People check the model: reviews, spreadsheets of them, and audits."""
