@@ -5,7 +5,6 @@ from collections.abc import Collection
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
-from scipy.spatial.transform import Rotation
 
 from emotionet_schemas.facs import BLINK, au_column
 from emotionet_schemas.series import OPENFACE_AUS, OPENFACE_GRADED, POSE
@@ -67,6 +66,8 @@ def _head(faces: pa.Table, points: Reals) -> tuple[Reals, Reals]:
     """Return (faces, 3) millimetres and radians, on the camera's axes: x to the right, y down and z away from it."""
     if not len(faces):
         return np.empty((0, 3)), np.empty((0, 3))
+    from scipy.spatial.transform import Rotation  # slow to import, and photos have no need of it
+
     yaw, pitch, roll = (np.radians(numbers(faces, name)) for name in POSE)
     size = np.column_stack([numbers(faces, "frame_width"), numbers(faces, "frame_height")])
     focus = size @ [250 / 640, 250 / 480]  # OpenFace's guess at the focal length, in pixels

@@ -1,8 +1,8 @@
 """Filters along time, for one face in frames that follow each other. Each is centred, so nothing lags."""
 
 import numpy as np
+import scipy  # which loads its parts when they are used, so that commands on photos start sooner
 from numpy.typing import NDArray
-from scipy import ndimage
 
 from emotionet_udf.imaging.picture import Floats
 
@@ -19,7 +19,7 @@ def steadied(values: Floats, rate: float, seconds: float = _FLICKER_SECONDS, pas
     """Remove from (frames, ...) values whatever lasts no longer than `seconds`. A step stays sharp and in place."""
     reach = min(round(seconds * rate), len(values) - 1)
     for _ in range(passes if reach else 0):
-        values = ndimage.median_filter(values, 2 * reach + 1, mode="mirror", axes=(0,))
+        values = scipy.ndimage.median_filter(values, 2 * reach + 1, mode="mirror", axes=(0,))
     return values
 
 
@@ -32,7 +32,7 @@ def blinks(opening: Floats, closed: NDArray[np.bool_], rate: float) -> Floats:
         return np.full_like(opening, np.nan)
     # A closing fills each dip that is shorter than its window, and follows squints, smiles and downward looks.
     window = round(_LONGEST_BLINK * rate) | 1
-    share = opening / ndimage.grey_closing(opening, (window,), mode="nearest")
-    stay_closed = ndimage.binary_opening(closed, np.ones(window + 2, bool))
-    blinking = ndimage.binary_propagation((share < _BLINKING) & ~stay_closed, mask=share < _CLOSING)
+    share = opening / scipy.ndimage.grey_closing(opening, (window,), mode="nearest")
+    stay_closed = scipy.ndimage.binary_opening(closed, np.ones(window + 2, bool))
+    blinking = scipy.ndimage.binary_propagation((share < _BLINKING) & ~stay_closed, mask=share < _CLOSING)
     return np.where(blinking, np.interp(share, [_SHUT, _CLOSING], [5, 1]), 0).astype(np.float32)
