@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from emotionet_jobs.cli import exporting
 from emotionet_jobs.cli.filters import with_filters
 from emotionet_jobs.cli.options import (
     BaselineOption,
@@ -27,12 +28,6 @@ if TYPE_CHECKING:
 commands = typer.Typer()
 
 TABLE_ROWS, GALLERY_FACES, MOST_GALLERY_FACES = 20, 60, 5000
-
-
-class Export(StrEnum):
-    CROPS = "crops"
-    MANIFEST = "manifest"
-    OPENFACE = "openface"
 
 
 class Rows(StrEnum):
@@ -147,32 +142,7 @@ def report(
     say(f"Wrote {out}")
 
 
-@commands.command()
-@with_filters
-def export(
-    lake: LakeOption,
-    out: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder.")],
-    wanted: "Query",
-    kind: Annotated[
-        Export, typer.Option("--as", case_sensitive=False, help="Crops with labels and credits, or a CSV alone.")
-    ] = Export.CROPS,
-    limit: Annotated[int | None, typer.Option(min=1, metavar="N", help="Only the best N faces.")] = None,
-    test_share: Annotated[float, typer.Option(metavar="SHARE", help="Of images, in the test split.")] = 0.2,
-    seed: Annotated[int, typer.Option(metavar="N", help="Another seed gives another split.")] = 0,
-) -> None:
-    """Write the matching faces as a data set with a train/test split."""
-    from emotionet_jobs.analysis import export as exporting
-    from emotionet_jobs.analysis.query import matching
-    from emotionet_jobs.analysis.video_export import matching_videos
-    from emotionet_jobs.lake.commits import Lake
-    from emotionet_jobs.terminal.progress import say
-
-    opened = Lake.open(lake)
-    with matching(opened, wanted) as matches:
-        videos = matching_videos(opened, wanted, limit) if kind == Export.OPENFACE else None
-        exporting.export(out, opened, matches, kind, limit, test_share, seed, videos)
-    written = [f"{min(matches.count, limit or matches.count):,} faces"] * bool(matches.count or not videos)
-    say(f"Wrote {' and '.join(written + ([f'{len(videos):,} videos'] if videos else []))} to {out}")
+commands.add_typer(exporting.commands)
 
 
 @commands.command()

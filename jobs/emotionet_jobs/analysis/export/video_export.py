@@ -20,10 +20,10 @@ _VIDEOS = """
 """
 
 
-def matching_videos(lake: Lake, query: Query, limit: int | None) -> pa.Table:
-    """Return the rows of `videos` that have frames. Every filter but the crawl chooses faces of photos."""
+def matching_videos(lake: Lake, query: Query, narrowed: bool) -> pa.Table:
+    """Return the rows of `videos` that have frames. Every option but the crawl chooses among faces of photos."""
     videos = duckdb_views.select(lake, _VIDEOS, crawls=pa.table({"name": pa.array(query.crawls, pa.string())}))
-    if videos.num_rows and (limit or query != Query(crawls=query.crawls)):
+    if videos.num_rows and (narrowed or query != Query(crawls=query.crawls)):
         progress.say(f"Left out {videos.num_rows:,} videos, which are exported whole: give no filter but --crawl")
         return videos.slice(0, 0)
     return videos

@@ -1,0 +1,1 @@
+"""Writes chosen faces as a data set, with a datasheet."""
