@@ -32,10 +32,17 @@ _DEALT = {
 }
 
 
+def choose(connection: duckdb.DuckDBPyConnection, faces: str, order: str) -> int:
+    """Make the table `chosen` from a query with `face_id`, `image_id` and `posterior`, and return its length."""
+    columns = f"face_id, image_id, posterior, row_number() OVER (ORDER BY {order}) - 1 AS place"
+    connection.execute(f"CREATE OR REPLACE TEMP TABLE chosen AS SELECT {columns} FROM ({faces})")
+    return len(connection.table("chosen"))
+
+
 def chosen_rows(
     connection: duckdb.DuckDBPyConnection, views: dict[str, str], columns: str, crops: bool = False
 ) -> pa.RecordBatchReader:
-    """Stream the faces of the table `chosen`, which has `face_id`, `image_id`, `posterior` and `place`, from 0.
+    """Stream the chosen faces in their order.
 
     `columns` may use `posterior`, and `e` for `expressions`. `crops` adds the pointer to each crop.
     """

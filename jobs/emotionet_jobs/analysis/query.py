@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import chain
 from typing import NamedTuple
 
 import duckdb
@@ -11,7 +10,7 @@ import pyarrow as pa
 
 from emotionet_crawler.vocabulary import concepts
 from emotionet_crawler.vocabulary.synset import plain
-from emotionet_jobs.analysis import terms
+from emotionet_jobs.analysis import narrowing, terms
 from emotionet_jobs.analysis.abilities import Abilities
 from emotionet_jobs.analysis.terms import AuTerm
 from emotionet_jobs.lake import duckdb_views
@@ -19,34 +18,9 @@ from emotionet_jobs.lake.commits import Lake
 from emotionet_schemas.coding import coded_aus
 from emotionet_schemas.errors import UserError
 from emotionet_schemas.facs import AUS, EMOTIONS, INTENSITIES, au_column
-from emotionet_schemas.tables import POINTER
 from emotionet_schemas.views import PROTOTYPE
 
-_BATCH_ROWS = 8192
-_FACES_AT_ONCE = 150_000  # DuckDB cannot spill the lists of words that it gathers
 RANKING = "posterior DESC, size DESC, face_id"
-_NARROWED_VIEWS = (
-    "placeholders",
-    "blocked_images",
-    "model_annotations",
-    "face_reviews",
-    "current_reviews",
-    "current_annotations",
-    "image_sightings",
-    "image_origins",
-    "expressions",
-)
-# The views are made again over only these rows of the tables, which bear on the chosen faces. DuckDB would otherwise
-# gather the words and credit of every image in the lake.
-_NARROWED_TABLES = """
-    annotations AS (SELECT * FROM main.annotations WHERE image_id IN (SELECT image_id FROM chosen)),
-    duplicates AS (SELECT * FROM main.duplicates WHERE duplicate_of IN (SELECT image_id FROM chosen)),
-    downloads AS MATERIALIZED (
-        SELECT url, version, host, image_id, status FROM main.downloads
-        WHERE image_id IN (SELECT image_id FROM chosen UNION ALL SELECT image_id FROM duplicates)
-    ),
-    sightings AS (SELECT * FROM main.sightings WHERE url IN (SELECT url FROM downloads))
-"""
 
 # Each stored concept, with its lemmas and its lineage.
 Concepts = list[tuple[str, list[str], list[str]]]
@@ -89,22 +63,8 @@ class Matches:
         `columns` may use `posterior`, and `e` for `expressions`. Read the stream before asking for another.
         """
         total = min(self.count, limit or self.count)
-        self.connection.execute(f"CREATE OR REPLACE TEMP TABLE best AS FROM matches ORDER BY {RANKING} LIMIT {total}")
-        faces = "expressions e JOIN chosen USING (face_id)"
-        if crops:
-            pointer = ", ".join(POINTER.names)
-            faces += f" JOIN (SELECT face_id, {pointer} FROM current_annotations) USING (face_id)"
-            columns += f", {pointer}"
-        narrowed = ", ".join([_NARROWED_TABLES, *(f"{name} AS ({self.views[name]})" for name in _NARROWED_VIEWS)])
-
-        def part(start: int) -> pa.RecordBatchReader:
-            chosen = f"FROM best LIMIT {_FACES_AT_ONCE} OFFSET {start}"
-            self.connection.execute(f"CREATE OR REPLACE TEMP TABLE chosen AS {chosen}")
-            query = f"WITH {narrowed} SELECT {columns} FROM {faces} ORDER BY {RANKING}"
-            return self.connection.sql(query).to_arrow_reader(_BATCH_ROWS)
-
-        first, rest = part(0), map(part, range(_FACES_AT_ONCE, total, _FACES_AT_ONCE))
-        return pa.RecordBatchReader.from_batches(first.schema, chain(first, chain.from_iterable(rest)))
+        narrowing.choose(self.connection, f"FROM matches ORDER BY {RANKING} LIMIT {total}", RANKING)
+        return narrowing.chosen_rows(self.connection, self.views, columns, crops)
 
     def summary(self, limit: int) -> pa.Table:
         """Return the best faces in the few columns that a reader wants, none of which needs the sightings."""

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from emotionet_jobs.cli import crawling, reading, reviewing, training, upkeep, writing
+from emotionet_jobs.cli import crawling, exporting, reading, reviewing, training, upkeep, writing
 
 app = typer.Typer(
     help="Build and query a database of facial expressions.",
@@ -14,7 +14,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"max_content_width": 120},
 )
-for _module in (writing, upkeep, crawling, reading, reviewing, training):
+for _module in (writing, upkeep, crawling, reading, exporting, reviewing, training):
     app.add_typer(_module.commands)
 
 

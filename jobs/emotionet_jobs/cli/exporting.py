@@ -10,7 +10,7 @@ from emotionet_jobs.cli.filters import with_filters
 from emotionet_jobs.cli.options import LakeOption, option_group
 
 if TYPE_CHECKING:
-    from emotionet_jobs.analysis.export.selection import Selection
+    from emotionet_jobs.analysis.export.subset import Subset
     from emotionet_jobs.analysis.query import Query
 
 commands = typer.Typer()
@@ -25,7 +25,7 @@ class Export(StrEnum):
     WEBDATASET = "webdataset"
 
 
-def _selection(
+def _subset(
     where: Annotated[
         str | None, typer.Option(metavar="SQL", help="A condition on `expressions`, such as 'au12 > au06'.")
     ] = None,
@@ -38,21 +38,21 @@ def _selection(
         str | None, typer.Option(metavar="COLUMN", help="emotion by default; or basic_emotion, au12, condition...")
     ] = None,
     limit: Annotated[int | None, typer.Option(min=1, metavar="N", help="Only the best N faces.")] = None,
-) -> "Selection":
+) -> "Subset":
     given: dict[str, Any] = dict(locals())
-    from emotionet_jobs.analysis.export.selection import Selection
+    from emotionet_jobs.analysis.export.subset import Subset
 
-    return Selection(**given)
+    return Subset(**given)
 
 
 @commands.command()
 @with_filters
-@option_group("selection", _selection)
+@option_group("subset", _subset)
 def export(
     lake: LakeOption,
     out: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder.")],
     wanted: "Query",
-    selection: "Selection",
+    subset: "Subset",
     kind: Annotated[
         Export, typer.Option("--as", case_sensitive=False, help="The layout; see docs/publishing.md.")
     ] = Export.CROPS,
@@ -63,4 +63,4 @@ def export(
     from emotionet_jobs.analysis.export import exporter
     from emotionet_jobs.lake.commits import Lake
 
-    exporter.export(out, Lake.open(lake), wanted, selection, kind.value, exporter.Split(test_share, seed))
+    exporter.export(out, Lake.open(lake), wanted, subset, kind.value, exporter.Split(test_share, seed))

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from emotionet_jobs.cli import exporting
 from emotionet_jobs.cli.filters import with_filters
 from emotionet_jobs.cli.options import (
     BaselineOption,
@@ -140,9 +139,6 @@ def report(
 
     write_report(out, Lake.open(lake))
     say(f"Wrote {out}")
-
-
-commands.add_typer(exporting.commands)
 
 
 @commands.command()

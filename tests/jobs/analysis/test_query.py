@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from emotionet_jobs.analysis import query
+from emotionet_jobs.analysis import narrowing
 from emotionet_jobs.analysis.query import Query, matching
 from emotionet_jobs.lake import duckdb_views
 from emotionet_jobs.lake.commits import Lake
@@ -91,7 +91,7 @@ def test_each_filter_finds_its_faces_best_first(odd, wanted, faces):
 
 
 def test_rows_equal_the_view_however_they_are_split_up(odd, monkeypatch):
-    monkeypatch.setattr(query, "_FACES_AT_ONCE", 1)
+    monkeypatch.setattr(narrowing, "_FACES_AT_ONCE", 1)
     with matching(odd, Query()) as matches:
         rows = matches.rows().read_all().to_pylist()
     assert rows == duckdb_views.select(odd, "FROM expressions ORDER BY width DESC, face_id").to_pylist()

@@ -44,7 +44,7 @@ class OpenFace(Layout):
             f"CASE WHEN {au_column(au)}_prob IS NOT NULL THEN list_contains(aus, {au})::INT END AS AU{au:02d}_c"
             for au in _OPENFACE_AUS
         )
-        columns = ["url AS image, face_id, image_id", *graded, *present, "split"]
+        columns = ["url AS image, face_id, image_id", *graded, *present, "split, reviewed"]
         self.append_csv("openface.csv", self.select(faces, ", ".join(columns)))
 
 
@@ -59,8 +59,9 @@ def _labels(aus: Sequence[int]) -> str:
                 for au, name in names.items()
             ),
             "CASE WHEN hidden IS NULL THEN 'NA' ELSE coalesce(array_to_string(hidden, ' '), '') END AS hidden",
-            "basic_emotion AS looks, model_id, prototype, basic_emotion",
+            "basic_emotion AS looks, if(reviewed, NULL, model_id) AS model_id, prototype, basic_emotion",
             *(f"{name}_prob" for name in BASIC_EMOTIONS),
             *(f"{au_column(au)}_intensity" for au in aus),
+            "reviewed",
         ]
     )

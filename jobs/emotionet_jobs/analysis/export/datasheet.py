@@ -32,7 +32,7 @@ class Tally:
     local: int = 0
 
     def add(self, faces: pa.Table) -> None:
-        names = {"split", "emotion", "licence", "reviewed", self.category or "emotion"}.intersection(faces.column_names)
+        names = {"split", "emotion", "licence", "reviewed", self.category or "emotion"}
         for name, column in ({name: faces[name] for name in names} | {"aus": pc.list_flatten(faces["aus"])}).items():
             self.values[name].update({pair["values"]: pair["counts"] for pair in column.value_counts().to_pylist()})
         self.seen.update({au: pc.count(faces[f"{au_column(au)}_prob"]).as_py() for au in self.aus})

@@ -11,9 +11,9 @@ from emotionet_jobs.analysis.export.csv_layouts import SUBJECT, Crops, Manifest,
 from emotionet_jobs.analysis.export.datasheet import Tally, ranked, write_datasheet
 from emotionet_jobs.analysis.export.destination import filling
 from emotionet_jobs.analysis.export.layout import ORIGINALS, Layout
-from emotionet_jobs.analysis.export.selection import Selection, choose
 from emotionet_jobs.analysis.export.sharded import HuggingFace, WebDataset
 from emotionet_jobs.analysis.export.stimuli import Stimuli
+from emotionet_jobs.analysis.export.subset import Subset, choose
 from emotionet_jobs.analysis.export.video_export import export_videos, matching_videos
 from emotionet_jobs.analysis.narrowing import chosen_rows
 from emotionet_jobs.analysis.query import Matches, Query, matching
@@ -21,7 +21,7 @@ from emotionet_jobs.lake.commits import Lake
 from emotionet_jobs.terminal import progress
 from emotionet_schemas.errors import UserError
 from emotionet_schemas.tables import POINTER
-from emotionet_schemas.views import AUS_ONLY, views
+from emotionet_schemas.views import AUS_ONLY
 from emotionet_udf.recognition.model import Model
 
 LAYOUTS: dict[str, type[Layout]] = {
@@ -56,16 +56,16 @@ class Split:
         return f"if({tested}, 'test', 'train') AS split"
 
 
-def export(out: Path, lake: Lake, query: Query, selection: Selection, kind: str, split: Split) -> None:
+def export(out: Path, lake: Lake, query: Query, subset: Subset, kind: str, split: Split) -> None:
     """Fill a new or empty folder in one of the `LAYOUTS`, once all is written."""
     layout = LAYOUTS[kind]
     with filling(out) as folder, matching(lake, query) as matches:
-        steps = [matches.title, *selection.in_words()]
-        total = choose(matches, selection, split.seed if layout.shuffled else None)
+        steps = [matches.title, *subset.in_words()]
+        total = choose(matches, subset, split.seed if layout.shuffled else None)
         if layout.for_publishing and not total:
             raise UserError(f"there is no face to export: {'; '.join(steps)}")
-        tally = Tally(lake.aus(), selection.column if selection.per_category else None)
-        videos = matching_videos(lake, query, narrowed=selection != Selection()) if layout is OpenFace else None
+        tally = Tally(lake.aus(), subset.column if subset.per_category else None)
+        videos = matching_videos(lake, query, narrowed=subset != Subset()) if layout is OpenFace else None
         if total or not videos:
             with layout(folder, lake, matches.model.aus) as writer:
                 _write_faces(writer, matches, split, total, tally)
@@ -77,7 +77,7 @@ def export(out: Path, lake: Lake, query: Query, selection: Selection, kind: str,
             layout=kind,
             model=_model(matches),
             selection=steps,
-            options={name: value for name, value in (asdict(query) | asdict(selection)).items() if _is_given(value)},
+            options={name: value for name, value in (asdict(query) | asdict(subset)).items() if _is_given(value)},
             category=tally.category,
             split=asdict(split),
             counts={"photos": photos} | tally.counts(),
@@ -88,12 +88,12 @@ def export(out: Path, lake: Lake, query: Query, selection: Selection, kind: str,
     written = [_counted(total, "face")] if total or not videos else []
     written += [_counted(videos.num_rows, "video")] if videos else []
     progress.say(f"Wrote {' and '.join(written)} to {out}")
-    _warn(tally, query, selection, layout)
+    _warn(tally, query, subset, layout)
 
 
 def _write_faces(writer: Layout, matches: Matches, split: Split, total: int, tally: Tally) -> None:
     columns = ", ".join(["e.*", split.column, *[_ORIGINALS] * writer.needs_originals])
-    rows = chosen_rows(matches.connection, views(matches.model.aus), columns, writer.needs_crops)
+    rows = chosen_rows(matches.connection, matches.views, columns, writer.needs_crops)
     if not total:
         writer.write(pa.Table.from_batches([], rows.schema))
     with progress.bar("Exporting", total) as update:
@@ -115,10 +115,10 @@ def _model(matches: Matches) -> dict[str, Any]:
     return {"id": name, "shipped": shipped, "aus": matches.model.aus, "emotions": matches.model.emotions}
 
 
-def _warn(tally: Tally, query: Query, selection: Selection, layout: type[Layout]) -> None:
-    if short := selection.shortfall(query, tally.values[selection.column]):
+def _warn(tally: Tally, query: Query, subset: Subset, layout: type[Layout]) -> None:
+    if short := subset.shortfall(query, tally.values[subset.column]):
         named = ", ".join(f"{name} ({count:,})" for name, count in short[:_MOST_NAMED])
-        progress.say(f"Fewer than {selection.per_category} in: {named}{', ...' * (len(short) > _MOST_NAMED)}")
+        progress.say(f"Fewer than {subset.per_category} in: {named}{', ...' * (len(short) > _MOST_NAMED)}")
     if layout.for_publishing and (unknown := tally.values["licence"][None]):
         progress.say(f"No licence is known for {_counted(unknown, 'face')}; --licence chooses by licence")
 

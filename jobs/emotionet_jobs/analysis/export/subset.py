@@ -7,12 +7,11 @@ from typing import Any
 
 import duckdb
 
-from emotionet_jobs.analysis import terms
-from emotionet_jobs.analysis.query import Matches, Query
+from emotionet_jobs.analysis import narrowing, terms
+from emotionet_jobs.analysis.query import RANKING, Matches, Query
 from emotionet_schemas.errors import UserError
 from emotionet_schemas.facs import BASIC_EMOTIONS, EMOTIONS, NEUTRAL
 
-_RANKING = "posterior DESC, size DESC, face_id"
 # What ranks the faces of a category when the query asks for no AU or emotion.
 _SURENESS = {
     "emotion": "emotion_prob",
@@ -21,7 +20,7 @@ _SURENESS = {
 
 
 @dataclass(frozen=True)
-class Selection:
+class Subset:
     """The steps that follow the filters, in the order in which they apply."""
 
     where: str | None = None
@@ -60,43 +59,39 @@ class Selection:
         return [(name, count) for name, count in every.items() if count < self.per_category]
 
 
-def choose(matches: Matches, selection: Selection, shuffle: int | None = None) -> int:
-    """Make the table `chosen` and return its length. The best faces come first, unless there is a seed to `shuffle`."""
-    connection, rows, order = matches.connection, "FROM matches", _RANKING
-    for option, statement in _statements(selection):
+def choose(matches: Matches, subset: Subset, shuffle: int | None = None) -> int:
+    """Choose the faces and return their number. The best faces come first, unless there is a seed to `shuffle`."""
+    connection, rows, order = matches.connection, "FROM matches", RANKING
+    for option, statement in _statements(subset):
         _answer(connection, option, statement)
         rows = f"FROM ({rows}) SEMI JOIN asked_{option} USING (face_id)"
-    if selection.per_category:
-        column = _category(matches, selection.column)
+    if subset.per_category:
+        column = _category(matches, subset.column)
         posterior = f"coalesce(posterior, {_SURENESS.get(column, 'NULL')})"
         rows = f"""
             SELECT m.* REPLACE ({posterior} AS posterior), e.{column} AS category
             FROM ({rows}) m JOIN expressions e USING (face_id) WHERE category IS NOT NULL
         """
-    elif selection.category is not None:
+    elif subset.category is not None:
         raise UserError("--category needs --per-category N")
-    if selection.one_per_photo:
-        rows = f"FROM ({rows}) QUALIFY row_number() OVER (PARTITION BY image_id ORDER BY {_RANKING}) = 1"
-    if selection.per_category:
-        turn = f"row_number() OVER (PARTITION BY category ORDER BY {_RANKING})"
-        rows = f"SELECT *, {turn} AS turn FROM ({rows}) QUALIFY turn <= {min(selection.per_category, matches.count)}"
+    if subset.one_per_photo:
+        rows = f"FROM ({rows}) QUALIFY row_number() OVER (PARTITION BY image_id ORDER BY {RANKING}) = 1"
+    if subset.per_category:
+        turn = f"row_number() OVER (PARTITION BY category ORDER BY {RANKING})"
+        rows = f"SELECT *, {turn} AS turn FROM ({rows}) QUALIFY turn <= {min(subset.per_category, matches.count)}"
         order = f"turn, {order}"  # so that a limit keeps the balance
-    if selection.limit:
-        rows = f"FROM ({rows}) ORDER BY {order} LIMIT {min(selection.limit, matches.count)}"
+    if subset.limit:
+        rows = f"FROM ({rows}) ORDER BY {order} LIMIT {min(subset.limit, matches.count)}"
     if shuffle is not None:
         order = f"md5_number_upper('{shuffle}' || face_id), face_id"
-    place = f"row_number() OVER (ORDER BY {order}) - 1 AS place"
-    connection.execute(
-        f"CREATE OR REPLACE TEMP TABLE chosen AS SELECT face_id, image_id, posterior, {place} FROM ({rows})"
-    )
-    return len(connection.table("chosen"))
+    return narrowing.choose(connection, rows, order)
 
 
-def _statements(selection: Selection) -> Iterator[tuple[str, str]]:
-    if selection.where is not None:
-        yield "where", f"SELECT face_id FROM expressions WHERE {selection.where}"
-    if selection.sql is not None:
-        yield "sql", selection.sql
+def _statements(subset: Subset) -> Iterator[tuple[str, str]]:
+    if subset.where is not None:
+        yield "where", f"SELECT face_id FROM expressions WHERE {subset.where}"
+    if subset.sql is not None:
+        yield "sql", subset.sql
 
 
 def _answer(connection: duckdb.DuckDBPyConnection, option: str, statement: str) -> None:
