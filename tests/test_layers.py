@@ -14,6 +14,7 @@ PACKAGES = ["emotionet_jobs", "emotionet_crawler emotionet_udf", "emotionet_sche
 PARTS = {
     "emotionet_jobs": [
         "cli api worker_daemon",
+        "webapp",
         "review",
         "stages analysis training",
         "inputs",

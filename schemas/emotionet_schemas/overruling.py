@@ -28,7 +28,9 @@ _FACE_REVIEWS = f"""
                 row_number() OVER (PARTITION BY r.sequence ORDER BY {_OVERLAP} DESC, a.face_id) AS fit
             FROM reviews r JOIN annotations a ON a.image_id = r.image_id
             ANTI JOIN forgotten_images t ON t.image_id = r.image_id
-            WHERE a.model_id = (SELECT max(model_id) FROM current_model) AND {_OVERLAP} >= {_SAME_FACE}
+            ANTI JOIN reviews u ON u.undoes = r.sequence AND u.coder = r.coder AND u.image_id = r.image_id
+            WHERE r.undoes IS NULL AND a.model_id = (SELECT max(model_id) FROM current_model)
+                AND {_OVERLAP} >= {_SAME_FACE}
         ) placed WHERE fit = 1
     ) said WHERE recency = 1 AND verdict <> '{Verdict.WITHDRAW}'
 """

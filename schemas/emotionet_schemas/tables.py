@@ -142,6 +142,7 @@ REVIEWS = pa.schema(
         *((name, pa.list_(_TEXT)) for name in ("hidden", "emotions")),
         *_texts("emotion", "prototype", "basic_emotion", "model_id"),
         ("blind", _FLAG),
+        ("undoes", pa.int64()),  # the `sequence` of the one review that this row takes back
         ("sequence", pa.int64()),
         ("reviewed_at", _TIME),
     ]

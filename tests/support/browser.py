@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import subprocess
+import time
 from contextlib import contextmanager
 
 import pytest
@@ -48,7 +49,7 @@ class Tab:
         """Load a page, and return the addresses that it asked for."""
         self._call("Emulation.setDeviceMetricsOverride", width=width, height=800, deviceScaleFactor=1, mobile=False)
         self.events.clear()
-        self._call("Page.navigate", url=path.as_uri())
+        self._call("Page.navigate", url=path if isinstance(path, str) else path.as_uri())
         while not any(event.get("method") == "Page.loadEventFired" for event in self.events):
             self._receive()
         return [e["params"]["request"]["url"] for e in self.events if e.get("method") == "Network.requestWillBeSent"]
@@ -57,8 +58,25 @@ class Tab:
         """Return the PDF that the print dialog's defaults give, which leave out backgrounds."""
         return base64.b64decode(self._call("Page.printToPDF")["data"])
 
+    def picture(self):
+        return base64.b64decode(self._call("Page.captureScreenshot")["data"])
+
+    def press(self, *keys):
+        """Press keys as a person does: letters, or Enter, Tab and Escape."""
+        for key in keys:
+            code = {"Enter": 13, "Tab": 9, "Escape": 27}.get(key, 0)
+            text = {"Enter": "\r"}.get(key, "" if code else key)
+            self._call("Input.dispatchKeyEvent", type="keyDown", key=key, text=text, windowsVirtualKeyCode=code)
+            self._call("Input.dispatchKeyEvent", type="keyUp", key=key, windowsVirtualKeyCode=code)
+
+    def until(self, condition):
+        deadline = time.monotonic() + 60
+        while not self.value(f"Boolean({condition})"):
+            assert time.monotonic() < deadline, f"{condition} never came: {self.value('document.body.innerText')}"
+            time.sleep(0.05)
+
     def value(self, expression):
-        answer = self._call("Runtime.evaluate", expression=expression, returnByValue=True)
+        answer = self._call("Runtime.evaluate", expression=expression, returnByValue=True, awaitPromise=True)
         assert "exceptionDetails" not in answer, answer
         return answer["result"].get("value")
 

@@ -19,14 +19,13 @@ from emotionet_jobs.terminal.progress import say
 from emotionet_jobs.training.labels import au_columns, level_of
 from emotionet_schemas.errors import UserError
 from emotionet_schemas.facs import au_column
-from emotionet_schemas.statuses import ANSWERS, Verdict
+from emotionet_schemas.statuses import Verdict
 from emotionet_udf.recognition.discriminant import UNCODED
 
 MOST_ROWS = 200_000
 _NAMED = ("face_id", "coder", "verdict", "facs", "hidden", "emotion", "audit")
 _SPELLINGS = {"faceid": "face_id", "facs_code": "facs", "facs_codes": "facs"}
 _BLANKS = ("na", "n/a", "nan", "null", "-", "?")
-_VERDICTS = {"accepted": Verdict.ACCEPT, "rejected": Verdict.REJECT, "withdrawn": Verdict.WITHDRAW}
 
 
 class Entry(NamedTuple):
@@ -109,9 +108,7 @@ def _entries(path: Path) -> Iterator[Entry]:
 
 def _entry(line: int, named: dict[str, str], cells: dict[int, str]) -> Entry:
     audit = terms.question(named["audit"]) if named["audit"] else None
-    allowed = [*(ANSWERS if audit else (Verdict.ACCEPT, Verdict.REJECT)), Verdict.WITHDRAW]
-    if (verdict := _VERDICTS.get(word := named["verdict"].lower(), word)) not in allowed:
-        raise terms.unknown(named["verdict"], "an audit's answer" if audit else "a verdict", allowed, [])
+    verdict = judging.verdict_of(named["verdict"], audit)
     levels = {}
     for au, cell in cells.items():
         if (level := level_of(cell)) is None:
@@ -122,7 +119,7 @@ def _entry(line: int, named: dict[str, str], cells: dict[int, str]) -> Entry:
             levels[au] = level
     emotion = "" if named["emotion"].lower() in _BLANKS else named["emotion"]
     codes = Codes.read(named["facs"], named["hidden"] or None, emotion, levels)
-    return Entry(line, named["face_id"].lower(), judging.coder_name(named["coder"]), Verdict(verdict), codes, audit)
+    return Entry(line, named["face_id"].lower(), judging.coder_name(named["coder"]), verdict, codes, audit)
 
 
 def _names(cells: Cells) -> list[str]:

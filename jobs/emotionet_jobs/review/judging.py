@@ -15,7 +15,7 @@ from emotionet_schemas.coding import coded_aus
 from emotionet_schemas.errors import UserError
 from emotionet_schemas.facs import EMOTIONS, NEUTRAL, PARTS, au_column
 from emotionet_schemas.series import BOX
-from emotionet_schemas.statuses import Verdict
+from emotionet_schemas.statuses import ANSWERS, Verdict
 from emotionet_schemas.views import AUS_ONLY
 from emotionet_udf.recognition.discriminant import ABSENT, UNCODED, UNGRADED
 from emotionet_udf.recognition.emotions import HALVES, categorise
@@ -23,6 +23,7 @@ from emotionet_udf.recognition.emotions import HALVES, categorise
 LONGEST_CODER = 100
 NO_EMOTION = "none"  # the coder finds that no category fits
 PLACE = ("image_id", "face_id", *BOX, "model_id")
+_PARTICIPLES = {"accepted": Verdict.ACCEPT, "rejected": Verdict.REJECT, "withdrawn": Verdict.WITHDRAW}
 _UNSHOWABLE = ("Cc", "Cs", "Zl", "Zp")
 
 Row = Mapping[str, Any]
@@ -61,6 +62,18 @@ def coder_name(text: str) -> str:
     if len(name) > LONGEST_CODER or any(unicodedata.category(letter) in _UNSHOWABLE for letter in name):
         raise UserError(f"a coder's name is at most {LONGEST_CODER} characters, and has no control character")
     return name
+
+
+def verdict_of(text: str, audit: str | None) -> Verdict:
+    allowed = [*(ANSWERS if audit else (Verdict.ACCEPT, Verdict.REJECT)), Verdict.WITHDRAW]
+    if (verdict := _PARTICIPLES.get(text.lower(), text.lower())) not in allowed:
+        raise terms.unknown(text, "an audit's answer" if audit else "a verdict", allowed, [])
+    return Verdict(verdict)
+
+
+def basis(model_id: str, reviews: Sequence[Row]) -> str:
+    """Name the labels that a face has, so that a coder accepts only what they were shown."""
+    return f"{model_id} {reviews[-1]['sequence']}" if reviews else model_id
 
 
 def keeps_emotions(lake: Lake) -> bool:

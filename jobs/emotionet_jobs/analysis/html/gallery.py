@@ -38,12 +38,17 @@ def shown(crop: Crop) -> bytes:
     return cv2.imencode(".jpg", np.where(beyond[..., None], _BLANK, crop.rgb()[..., ::-1]))[1].tobytes()
 
 
+def short_name(url: str) -> str:
+    """Return a local file's name, or a web address's host."""
+    return unquote(PurePosixPath(url).name) if url.startswith("file:") else url.split("://")[-1].split("/")[0]
+
+
 def _card(row: Mapping[str, Any], crop: Crop, folder: Path) -> dict[str, Any]:
     # A page gets passed around, so it tells nothing of a local file's folders but those below its own.
-    local, beside = row["url"].startswith("file:"), folder.as_uri().rstrip("/") + "/"
+    beside = folder.as_uri().rstrip("/") + "/"
     return {
         "image": f"data:image/jpeg;base64,{base64.b64encode(shown(crop)).decode()}",
         "codes": [(au, letter, au_name(au)) for au, letter in intensities(row).items()],
-        "name": unquote(PurePosixPath(row["url"]).name) if local else row["url"].split("://")[-1].split("/")[0],
+        "name": short_name(row["url"]),
         "relative": f"./{row['url'].removeprefix(beside)}" if row["url"].startswith(beside) else None,
     }

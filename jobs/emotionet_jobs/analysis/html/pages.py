@@ -13,10 +13,10 @@ def write_page(path: Path, template: str, **values: Any) -> None:
     path.write_text(templates().get_template(template).render(**values), encoding="utf-8")
 
 
-def templates() -> jinja2.Environment:
+def templates(*more: jinja2.BaseLoader) -> jinja2.Environment:
     """Return the pages, and the macros that they are made of: cards.html and tables.html."""
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("emotionet_jobs.analysis.html"),
+        loader=jinja2.ChoiceLoader([jinja2.PackageLoader("emotionet_jobs.analysis.html"), *more]),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,

@@ -39,8 +39,8 @@ class Ledger:
         self._tombstones: set[str] = set()
         self._forgotten: set[str] = set()
 
-    def add(self, reviews: Sequence[Mapping[str, Any]]) -> None:
-        """Commit all of these or none. They are durable when this returns."""
+    def add(self, reviews: Sequence[Mapping[str, Any]]) -> int:
+        """Commit all of these or none, durably, and return the last one's `sequence`."""
         lake = self._lake
         with self._turn:
             if not lake.is_migrated():  # an earlier release would not erase reviews with their images
@@ -48,9 +48,9 @@ class Ledger:
                     migration.migrate(lake)
             with lock(lake):
                 self._refuse_forgotten(reviews)
-                self._commit(reviews)
+                return self._commit(reviews)
 
-    def _commit(self, reviews: Sequence[Mapping[str, Any]]) -> None:
+    def _commit(self, reviews: Sequence[Mapping[str, Any]]) -> int:
         lake, files = self._lake, self._lake.files("reviews")
         last = lake.read(files[-1]) if files else REVIEWS.empty_table()
         before = last["sequence"][-1].as_py() if last.num_rows else lake.latest("reviews").get("sequence", -1)
@@ -63,6 +63,7 @@ class Ledger:
             numbering.verify(lake)  # or the new file would take the number of a lost one, and hide the loss
             lake.append("reviews", lambda: new)
             numbering.record(lake)
+        return int(before + len(rows))
 
     def _refuse_forgotten(self, reviews: Sequence[Mapping[str, Any]]) -> None:
         """A tombstone that comes after this check is swept after this commit, as the sweep takes the lock too."""

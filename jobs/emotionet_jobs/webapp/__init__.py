@@ -1,0 +1,1 @@
+"""`emotionet serve`: the lake in a browser, with no Spark."""

@@ -1,0 +1,94 @@
+import re
+import socket
+
+import pytest
+import requests
+
+from support.answers import ask
+from support.coded_lake import SMILE, STERN, copy_of_lake, faces
+from support.served import served
+from support.traces import IDS
+
+
+@pytest.fixture
+def coded(study, tmp_path_factory):
+    return copy_of_lake(tmp_path_factory, study.lake)
+
+
+@pytest.fixture
+def app(coded):
+    with served(coded) as address:
+        yield address
+
+
+def listed(app, **filters):
+    return sorted(re.findall(r'data-face="([^"]+)"', requests.get(app, filters).text))
+
+
+def seen(app, face_id):
+    return re.search(r'name="seen" value="([^"]+)"', requests.get(f"{app}/faces/{face_id}").text)[1]
+
+
+def post(app, path, **fields):
+    return requests.post(f"{app}/faces/{path}", fields, headers={"Origin": app})
+
+
+def test_filters_choose_what_query_would(app):
+    assert listed(app) == listed(app, yaw=90, size=20, au="") == sorted([SMILE, STERN])
+    assert listed(app, au="12:B+, 25") == listed(app, emotion="happiness") == listed(app, concept="joy") == [SMILE]
+    assert listed(app, au="12:0") == [STERN] and listed(app, size=9999) == listed(app, pitch=0) == []
+
+
+@pytest.mark.parametrize(
+    ("path", "cause"),
+    [
+        ("?au=999", "not an AU"),
+        ("?yaw=x", "whole number"),
+        ("?state=x", "kind of face"),
+        ("audit?question=1%2B2", "one AU"),
+    ],
+)
+def test_a_wrong_filter_is_explained(app, path, cause):
+    reply = requests.get(f"{app}/{path}")
+    assert reply.status_code == 400 and cause in reply.text
+
+
+def test_it_refuses_another_name_another_origin_and_a_giant_request(app, coded):
+    fields, save = {"coder": "x", "verdict": "reject"}, f"{app}/faces/{SMILE}/reviews"
+    assert requests.get(app, headers={"Host": "rebound.invalid"}).status_code == 400
+    assert requests.get(app, headers={"Sec-Fetch-Site": "same-site"}).status_code == 403
+    for headers in ({}, {"Origin": "null"}, {"Origin": "http://127.0.0.1:1"}):
+        assert requests.post(save, fields, headers=headers).status_code == 403
+    assert post(app, f"{SMILE}/reviews", **fields, facs="1" * 20_000).status_code == 413
+    assert not coded.files("reviews")
+
+
+def test_a_port_that_is_taken_is_named(study, coded):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        assert "Choose another with --port" in study.error("serve", "--port", taken.getsockname()[1])
+
+
+def test_a_coder_accepts_only_what_they_saw_and_undoes_only_their_own(app, coded):
+    stale = seen(app, SMILE)
+    post(app, f"{SMILE}/reviews", coder="ann", verdict="accept", seen=stale, recoded=1, facs="1")
+    theirs = post(app, f"{SMILE}/reviews", coder="bo", verdict="accept", seen=seen(app, SMILE), recoded=1, facs="2")
+    fresh = seen(app, SMILE)
+    assert post(app, f"{SMILE}/reviews", coder="ann", verdict="accept", seen=stale).status_code == 409
+    own = post(app, f"{SMILE}/reviews", coder="ann", verdict="accept", seen=fresh, recoded=1, facs="4")
+    for reply in (own, theirs):
+        post(app, f"{SMILE}/undo", coder="ann", sequence=reply.json()["sequence"])
+    assert faces(coded)[SMILE]["aus"] == [2]
+
+
+def test_it_follows_a_forget_a_spreadsheet_and_no_emotions(study, app, coded):
+    assert requests.get(f"{app}/faces/{SMILE}/photo.jpg").ok
+    study.do("forget", "--image", SMILE)
+    assert not any(requests.get(f"{app}/faces/{SMILE}/{name}.jpg").ok for name in ("crop", "photo"))
+    assert "forgotten" in post(app, f"{SMILE}/reviews", coder="ann", verdict="reject").text
+    assert listed(app) == [STERN] and IDS["c"] not in requests.get(f"{app}/images/duplicate").text
+    (study.root / "codes.csv").write_text(f"face_id,coder,verdict,emotion\n{STERN},ann,accept,awed")
+    study.do("review", "codes.csv")
+    assert listed(app, state="reviewed") == [STERN] and "awed" in requests.get(f"{app}/faces/{STERN}").text
+    study.do("annotate", "--no-emotions")
+    assert all("awed" not in requests.get(f"{app}/{path}").text for path in ("", f"faces/{STERN}"))
+    assert ask(coded, "SELECT count(*) FROM reviews") == [(1,)]
