@@ -6,6 +6,7 @@ rows that bear on some of the faces, one part of them at a time.
 
 import tempfile
 from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from emotionet_schemas.tables import POINTER
 
 _BATCH_ROWS = 4096
 _FACES_AT_ONCE = 50_000
+_DEALING_THREADS, _DEALING_MEMORY = 2, "500MB"
 _OF_IMAGES = "SELECT image_id, part FROM dealt_chosen"
 # For each large table, a column, and its values that each part needs.
 _BEARING = {
@@ -69,18 +71,27 @@ def _parts(connection: duckdb.DuckDBPyConnection, views: dict[str, str], query: 
         yield answer(0, dealt)
         return
     with tempfile.TemporaryDirectory(prefix="emotionet-") as scratch:
-        for table, rows in dealt.items():
-            _set_aside(connection, f"dealt_{table}", rows, Path(scratch, table))
+        with _frugal(connection):
+            for table, rows in dealt.items():
+                _set_aside(connection, f"dealt_{table}", rows, Path(scratch, table))
         for part in range(-(-count // _FACES_AT_ONCE)):
             yield answer(part, {})
+
+
+@contextmanager
+def _frugal(connection: duckdb.DuckDBPyConnection) -> Iterator[None]:
+    """Make DuckDB spill early. Dealing rows fills whatever memory it may use, and is no faster for it."""
+    ((threads, memory),) = connection.sql(
+        "SELECT current_setting('threads'), current_setting('memory_limit')"
+    ).fetchall()
+    connection.execute(f"SET threads = {min(threads, _DEALING_THREADS)}; SET memory_limit = '{_DEALING_MEMORY}'")
+    yield
+    connection.execute(f"SET memory_limit = '{memory}'; SET threads = {threads}")
 
 
 def _set_aside(connection: duckdb.DuckDBPyConnection, view: str, rows: str, folder: Path) -> None:
     """Write each part's rows to files of its own, and make a view of them."""
     target, files = (duckdb.ConstantExpression(str(path)) for path in (folder, folder / "*" / "*.parquet"))
-    # Small row groups, because one is held in memory for each part.
-    options = f"FORMAT parquet, PARTITION_BY part, ROW_GROUP_SIZE {_BATCH_ROWS}"
-    connection.execute(f"SET partitioned_write_flush_threshold = {_FACES_AT_ONCE}")
-    ((count,),) = connection.execute(f"COPY ({rows}) TO {target} ({options})").fetchall()
+    ((count,),) = connection.execute(f"COPY ({rows}) TO {target} (FORMAT parquet, PARTITION_BY part)").fetchall()
     stored = f"FROM read_parquet({files}, hive_partitioning = true)" if count else f"{rows} LIMIT 0"
     connection.execute(f"CREATE OR REPLACE TEMP VIEW {view} AS {stored}")
