@@ -26,7 +26,7 @@ _CALMEST = 0.25  # the share of a track's frames that is taken for its rest
 _CLEARANCE = 1.5  # log odds by which an AU must rise above its rest
 _SMILE_CLEARANCE = 0.5  # faint smiles are common, and lie close to the rest
 _MOST_FEATURE = 2.5  # the intensity up to which something that never leaves a face is its shape, not an expression
-_DOUBTFUL = 1.0  # the log odds below which a smile may be the shape of the mouth
+_DOUBTFUL = 2.0  # the log odds below which a smile may be the shape of the mouth
 _SMILE, _WITH_A_SMILE, EYES_CLOSED = 12, (6, 7, 10, 14, 25, 26), 43
 
 

@@ -164,7 +164,7 @@ def test_a_baseline_takes_off_what_the_face_shows_at_rest(made_up, baseline):
 def test_an_estimated_baseline_spares_what_may_be_one_long_expression(made_up):
     rows = made_up({12: series(90, low=0.3), 6: series(90, low=1), 25: series(90, low=1)}, "track", grade=1)
     assert set(map(tuple, rows["aus"].to_pylist())) == {(6, 12, 25)}
-    assert spans(made_up({12: series(90, (30, 59), low=2, high=9)}, "track", grade=1), 12) == [(0, 89)]
+    assert spans(made_up({12: series(90, (30, 59), low=2.5, high=9)}, "track", grade=1), 12) == [(0, 89)]
     assert spans(made_up({12: series(90, (30, 59), low=0.3, high=9)}, "track", grade=1), 12) == [(30, 59)]
     assert spans(made_up({4: series(90, low=5)}, "track", grade=4), 4) == [(0, 89)]
 
