@@ -119,8 +119,14 @@ def crop(face_id: str) -> Response:
 @routes.get("/faces/<face_id>/photo.jpg")
 def photo(face_id: str) -> Response:
     face = known_face(face_id)
-    data = portraits.photo_jpeg(desk().catalogue.lake, face["image_id"], portraits.PHOTO_SIDE, face)
-    return Response(data or abort(404, "the original is no longer stored"), mimetype="image/jpeg")
+    return whole_photo(face["image_id"], portraits.PHOTO_SIDE, face)
+
+
+def whole_photo(image_id: str, side: int, face: Face | None = None) -> Response:
+    lake = desk().catalogue.lake
+    original = desk().originals.get(image_id) or portraits.originals(lake, [image_id]).get(image_id)
+    data = portraits.photo_jpeg(lake, original or abort(404, "the original is no longer stored"), side, face)
+    return Response(data, mimetype="image/jpeg")
 
 
 @routes.get("/faces/<face_id>/origin")

@@ -1,10 +1,12 @@
 """The pictures that the app shows. Each is encoded afresh from pixels, so no byte from the web reaches a browser."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import cv2
 import numpy as np
+import pyarrow as pa
 
 from emotionet_jobs.analysis.html.gallery import shown
 from emotionet_jobs.lake import duckdb_views
@@ -20,10 +22,9 @@ PHOTO_SIDE, THUMBNAIL_SIDE = 900, 320
 _GREEN, _AMBER = (90, 255, 140), (255, 200, 40)
 _LEAST_DOTTED = 60  # pixels; on a smaller face the landmarks would be one blot
 _BITS = 4  # of a pixel, for OpenCV's drawing
-_ORIGINAL = f"""
-    SELECT {", ".join(POINTER.names)} FROM downloads WHERE image_id = $1 AND pack IS NOT NULL
-        AND image_id NOT IN (SELECT value FROM tombstones WHERE kind = 'image')
-    ORDER BY fetched_at DESC LIMIT 1
+_ORIGINALS = f"""
+    SELECT image_id, {", ".join(POINTER.names)} FROM downloads SEMI JOIN given USING (image_id)
+    WHERE pack IS NOT NULL AND image_id NOT IN (SELECT value FROM tombstones WHERE kind = 'image') ORDER BY fetched_at
 """
 
 Row = Mapping[str, Any]
@@ -33,19 +34,23 @@ def crop_jpeg(lake: Lake, face: Row, landmarks: bool) -> bytes:
     crop = _crop(lake, face)
     if not landmarks:
         return shown(crop)
-    rgb = np.asarray(cv2.resize(crop.rgb(), None, fx=3, fy=3, interpolation=cv2.INTER_CUBIC), np.uint8)
+    plain = replace(crop, jpeg=shown(crop)).rgb()
+    rgb = np.asarray(cv2.resize(plain, None, fx=3, fy=3, interpolation=cv2.INTER_CUBIC), np.uint8)
     _dot(rgb, crop.landmarks[:, :2] * 3, 1.3)
     return _jpeg(rgb)
 
 
-def photo_jpeg(lake: Lake, image_id: str, side: int, face: Row | None = None) -> bytes | None:
-    """Return a whole photo, with a face's box and landmarks, or None if its original is not stored."""
-    with duckdb_views.connect(lake, ["downloads", "tombstones"]) as connection:
-        pointers = connection.sql(_ORIGINAL, params=[image_id]).to_arrow_table().to_pylist()
-    if not pointers:
-        return None
+def originals(lake: Lake, image_ids: Iterable[str]) -> dict[str, Row]:
+    """Return the pointer to each of these images whose original is stored."""
+    given = pa.table({"image_id": pa.array(image_ids, pa.string())})
+    rows = duckdb_views.select(lake, _ORIGINALS, ["downloads", "tombstones"], given=given).to_pylist()
+    return {row["image_id"]: row for row in rows}
+
+
+def photo_jpeg(lake: Lake, original: Row, side: int, face: Row | None = None) -> bytes:
+    """Return a whole photo, with a face's box and landmarks."""
     with PackReader(lake) as packs:
-        picture = decode(packs.read(pointers[0]), side)
+        picture = decode(packs.read(original), side)
     scale = side / max(picture.width, picture.height)
     width, height = (max(1, round(length * scale)) for length in (picture.width, picture.height))
     method = cv2.INTER_AREA if width < picture.rgb.shape[1] else cv2.INTER_CUBIC

@@ -1,6 +1,6 @@
 """What the app's routes share: its state, its pages, and the reading of a request's parameters."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 from urllib.parse import urlencode
@@ -23,6 +23,8 @@ class Desk:
 
     catalogue: Catalogue
     ledger: Ledger | None  # None where the lake cannot be written to
+    # The pointers of the last page of whole images, so that each thumbnail does not need a scan of `downloads`.
+    originals: dict[str, Any] = field(default_factory=dict)
 
 
 def desk() -> Desk:

@@ -1,9 +1,10 @@
 """The pages of images that gave no face to the views: those with none found, and copies."""
 
-from flask import Blueprint, Response, abort
+from flask import Blueprint, Response
 
 from emotionet_jobs.lake import duckdb_views
 from emotionet_jobs.webapp import portraits
+from emotionet_jobs.webapp.browsing import whole_photo
 from emotionet_jobs.webapp.responses import PAGE, address, desk, number, render
 from emotionet_schemas.statuses import Status
 
@@ -27,6 +28,9 @@ def images(status: str) -> str:
     start = number("start", 1) or 1
     query = f"SELECT *, count(*) OVER () AS total FROM ({_IMAGES[status]}) ORDER BY url LIMIT {PAGE} OFFSET {start - 1}"
     rows = duckdb_views.select(desk().catalogue.lake, query).to_pylist()
+    shown = [row[name] for row in rows for name in ("image_id", "duplicate_of")]
+    desk().originals.clear()
+    desk().originals.update(portraits.originals(desk().catalogue.lake, shown))
     count = rows[0]["total"] if rows else 0
     more = start + PAGE <= count and address(start=start + PAGE)
     return render("images.html", status=status, images=rows, count=count, more=more)
@@ -34,5 +38,4 @@ def images(status: str) -> str:
 
 @routes.get("/images/<image_id>.jpg")
 def thumbnail(image_id: str) -> Response:
-    data = portraits.photo_jpeg(desk().catalogue.lake, image_id, portraits.THUMBNAIL_SIDE)
-    return Response(data or abort(404, "the original is no longer stored"), mimetype="image/jpeg")
+    return whole_photo(image_id, portraits.THUMBNAIL_SIDE)
