@@ -16,7 +16,7 @@ routes = Blueprint("auditing", __name__)
 @routes.get("/audit/results", defaults={"results": True})
 def audit(results: bool = False) -> tuple[str, int]:
     catalogue, drawn, cards, error = desk().catalogue, None, [], None
-    with catalogue.reading(newcomers=True):
+    with catalogue.reading(whole=True):
         try:
             if text := request.args.get("question", "").strip():
                 size, seed = number("size", audits.USUAL_SIZE), number("seed", 0)

@@ -98,7 +98,7 @@ def _labels(row: Mapping[str, Any]) -> dict[str, Any]:
 def viewer(face_id: str) -> str:
     catalogue = desk().catalogue
     with catalogue.reading():
-        (face,) = catalogue.faces([face_id]) or abort(404, "the lake no longer has this face")
+        (face,) = catalogue.faces([face_id], probs=True) or abort(404, "the lake no longer has this face")
         question = (asked := request.args.get("question")) and audits.in_words(terms.question(asked))
         emotions = [NEUTRAL, *EMOTIONS] * catalogue.emotions
         values = {"face_id": face_id, "question": question, "emotions": emotions, "parts": PARTS}

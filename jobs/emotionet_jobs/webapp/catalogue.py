@@ -19,6 +19,7 @@ from emotionet_jobs.lake import duckdb_views
 from emotionet_jobs.lake.commits import Lake
 from emotionet_schemas.facs import au_column
 from emotionet_schemas.statuses import Verdict
+from emotionet_schemas.tables import REVIEWS, conformed
 from emotionet_schemas.views import CONCEPT_WORD, views
 
 _LISTS_KEPT, _FACES_KEPT, _WORDS_OFFERED = 6, 5000, 300
@@ -41,6 +42,10 @@ _WORDS = f"""
         SELECT coalesce({CONCEPT_WORD}, keyword) AS word, n
         FROM (SELECT concept, keyword, count(*) AS n FROM image_sightings WHERE NOT placeholder GROUP BY ALL)
     ) WHERE word IS NOT NULL GROUP BY word ORDER BY sum(n) DESC, word LIMIT {_WORDS_OFFERED}
+"""
+_REVIEWS_OF_GIVEN = """
+    WITH reviews AS (FROM main.reviews SEMI JOIN given USING (image_id) WHERE audit IS NULL)
+    FROM ({}) ORDER BY sequence
 """
 
 Face = dict[str, Any]  # the model's row, with `reviews`: each coder's last word, the latest last
@@ -65,25 +70,32 @@ class Catalogue:
         self.lake, self._turn = lake, threading.RLock()
         self._seen: dict[str, Face] = {}
         self._held: Files = {}  # the files that were loaded
+        self._reviews: dict[str, pa.Table] = {}  # by file
+        self._overruled = False  # whether the views have all of those
         self._due = 0.0  # when new faces are next worth loading
         self._load(self._files())
 
     @contextmanager
-    def reading(self, newcomers: bool = False) -> Iterator[duckdb.DuckDBPyConnection]:
-        """Yield the views, with every review and without anything forgotten. `newcomers` asks for new faces too."""
+    def reading(self, whole: bool = False) -> Iterator[duckdb.DuckDBPyConnection]:
+        """Yield the views, without anything forgotten and with every row of `reviews`.
+
+        A question about the `whole` lake also needs its new faces, and the views that are made from the reviews.
+        """
         with self._turn:
             files, held = self._files(), self._held
             changed = any(not held[t] <= files[t] for t in _GROWING) or any(held[t] != files[t] for t in _DECISIVE)
-            if changed or (newcomers and time.monotonic() > self._due and any(held[t] != files[t] for t in _GROWING)):
+            if changed or (whole and time.monotonic() > self._due and any(held[t] != files[t] for t in _GROWING)):
                 self._held = {table: {("", 0, 0)} for table in files}  # in case the loading fails
                 self.model.connection.close()
                 self._load(files)
             elif held["reviews"] != files["reviews"]:
                 self._load_reviews(files)
+            if whole and not self._overruled:
+                self._overrule()
             yield self.model.connection
 
     def select(self, wanted: Query, state: str, doubtful_first: bool) -> Listing:
-        with self.reading(newcomers=True) as connection:
+        with self.reading(whole=True) as connection:
             condition, posterior, title = query.selection(self.model, wanted)
             # How many of a face's AUs the model itself expects to be wrong.
             probs = (f"{au_column(au)}_prob" for au in self.model.aus)
@@ -112,17 +124,21 @@ class Catalogue:
         posteriors = dict(self.model.connection.sql(f"SELECT face_id, posterior {best}").fetchall())
         return [face | {"posterior": posteriors[face["face_id"]]} for face in self.faces(list(posteriors))]
 
-    def faces(self, face_ids: Sequence[str]) -> list[Face]:
+    def faces(self, face_ids: Sequence[str], probs: bool = False) -> list[Face]:
         """Return those of these faces that the lake has, in the same order."""
         with self.reading() as connection:
             connection.register("given", pa.table({"face_id": pa.array(face_ids, pa.string())}))
-            # By row number, so that only these rows' many columns are read.
+            # By row number, so that one face's many columns need no scan.
             places = connection.sql("SELECT rowid FROM held_annotations SEMI JOIN given USING (face_id)").fetchall()
-            rows = f"FROM held_annotations WHERE rowid IN ({', '.join(str(place) for (place,) in places) or 'NULL'})"
-            found = {row["face_id"]: row | {"reviews": []} for row in connection.sql(rows).to_arrow_table().to_pylist()}
-            reviews = connection.sql("FROM face_reviews SEMI JOIN given USING (face_id) ORDER BY sequence")
-            for review in reviews.filter("audit IS NULL").to_arrow_table().to_pylist():
-                found.get(review["face_id"], {"reviews": []})["reviews"].append(review)
+            numbers = ", ".join(str(place) for (place,) in places) or "NULL"
+            columns = "*" if probs else "COLUMNS(lambda name: NOT regexp_matches(name, '_prob|_likelihood'))"
+            rows = connection.sql(f"SELECT {columns} FROM held_annotations WHERE rowid IN ({numbers})").to_arrow_table()
+            found = {row["face_id"]: row | {"reviews": []} for row in rows.to_pylist()}
+            connection.register("given", rows.select(["image_id"]))
+            reviews = connection.sql(_REVIEWS_OF_GIVEN.format(self._sql["face_reviews"])).to_arrow_table()
+            for review in reviews.to_pylist():
+                if review["face_id"] in found:
+                    found[review["face_id"]]["reviews"].append(review)
             self._seen = (self._seen if len(self._seen) < _FACES_KEPT else {}) | found
             return [found[face_id] for face_id in face_ids if face_id in found]
 
@@ -150,18 +166,27 @@ class Catalogue:
         self.emotions = self.model.emotions  # for those who do not wait for the connection
         self.words = [word for (word,) in connection.sql(_WORDS).fetchall()]
         self._lists: deque[Listing] = deque()
-        self._seen, self._held = {}, files
+        self._seen, self._reviews, self._held = {}, {}, files
         self._load_reviews(files)
         self._due = started + (time.monotonic() - started) / _LOADING_SHARE
 
     def _load_reviews(self, files: Files) -> None:
-        connection, names = self.model.connection, self.lake.files("reviews")
-        sql = views(self.aus, bool(names))
-        duckdb_views.register(connection, self.lake, "reviews", names)
-        for view in ("face_reviews", "current_reviews"):
-            _hold(connection, view, sql[view])
-        connection.execute(f"CREATE OR REPLACE TEMP VIEW current_annotations AS {sql['current_annotations']}")
+        """Read the files that have changed, which after a save is one."""
+        unchanged = {f"reviews/{name}" for name, *_ in files["reviews"] & self._held["reviews"]} & self._reviews.keys()
+        self._reviews = {
+            name: self._reviews[name] if name in unchanged else conformed(self.lake.read(name), REVIEWS)
+            for name in self.lake.files("reviews")
+        }
+        self.model.connection.register("reviews", pa.concat_tables([REVIEWS.empty_table(), *self._reviews.values()]))
+        self._sql, self._overruled = views(self.aus, bool(self._reviews)), False
         self._held = self._held | {"reviews": files["reviews"]}
+
+    def _overrule(self) -> None:
+        connection = self.model.connection
+        for view in ("face_reviews", "current_reviews"):
+            _hold(connection, view, self._sql[view])
+        connection.execute(f"CREATE OR REPLACE TEMP VIEW current_annotations AS {self._sql['current_annotations']}")
+        self._overruled = True
 
 
 def _hold(connection: duckdb.DuckDBPyConnection, view: str, rows: str, more_columns: str = "") -> None:
