@@ -11,7 +11,7 @@ _SURE = 0.9
 _SMILE = 12
 _PATTERNS = {name: frozenset(aus) for name, aus in EMOTIONS.items()}
 
-_LEAST_BASIC, _LEAST_HALF = 0.25, 0.35  # the probabilities from which a look is named, and is half of a compound
+_LEAST_BASIC, _LEAST_HALF = 0.25, 0.6  # the probabilities from which a look is named, and is half of a compound
 _ADVERBS = {"happily": "happy", "sadly": "sad", "fearfully": "fearful", "angrily": "angry", "disgustedly": "disgusted"}
 HALVES = {name: (_ADVERBS[name.split()[0]], name.split()[1]) for name in EMOTIONS if " " in name} | {
     "awed": ("surprised", "fearful"),
@@ -30,7 +30,7 @@ class Emotion(NamedTuple):
 
 
 class Impression(NamedTuple):
-    """What a viewer would see in a face. The dictionaries lack the looks that need a hidden part."""
+    """What a viewer would see in a face. The dictionaries lack the looks that hidden parts leave unknown."""
 
     basic: str | None
     probs: dict[str, float]  # that each is the main look; what they leave of 1 is for none of them, such as talking
@@ -45,7 +45,9 @@ def impressions(looks: Sequence[str], log_odds: Reals, hidden: Sequence[Collecti
     for best, trace_row, share_row, parts in zip(log_odds.argmax(axis=1), traces, shares, hidden, strict=True):
         visible = [at for at, name in enumerate(looks) if _NEEDS[name].isdisjoint(parts)]
         basic = looks[best] if best in visible and share_row[best] >= _LEAST_BASIC else None
-        found.append(Impression(basic, *({looks[at]: row[at] for at in visible} for row in (share_row, trace_row))))
+        # A look that is seen speaks against the others, even those that could not be.
+        probs = {looks[at]: share_row[at] for at in (range(len(looks)) if basic else visible)}
+        found.append(Impression(basic, probs, {looks[at]: trace_row[at] for at in visible}))
     return found
 
 

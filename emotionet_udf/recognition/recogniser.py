@@ -9,7 +9,7 @@ import numpy as np
 from emotionet_udf.features.network import Opinion
 from emotionet_udf.features.space import FaceSpace
 from emotionet_udf.imaging.picture import Floats
-from emotionet_udf.recognition.discriminant import ABSENT, UNGRADED, Discriminant, Reals, squared_distances
+from emotionet_udf.recognition.discriminant import ABSENT, UNGRADED, Discriminant, Reals, sigmoid, squared_distances
 from emotionet_udf.recognition.projection import Projection
 
 
@@ -19,7 +19,8 @@ class Evidence(NamedTuple):
     log_odds: Reals
     thresholds: Reals  # the log odds from which a label is present: 0, except under the rule of the nearest mean
     grades: Reals  # the intensity from 1 to 5, supposing that the label is present; NaN if none was learnt
-    likelihoods: Reals  # section 4.3: the log density in the nearest subclass of "present", less that in "absent"
+    densities: Reals  # section 4.3: the log density in the nearest subclass of "present"
+    likelihoods: Reals  # that, less the log density in "absent"; in a blend, the log odds less the prior's
 
 
 class Blend(NamedTuple):
@@ -28,8 +29,18 @@ class Blend(NamedTuple):
     own: float
     network: float
     bias: float
-    network_grade: float = 0.5
-    grade_bias: float = 0.0
+    network_grade: float
+    grade_bias: float
+
+    def apply(self, discriminant: Discriminant, own: Evidence, log_odds: Reals, grades: Reals) -> Evidence:
+        log_odds = self.own * own.log_odds + self.network * log_odds + self.bias
+        grades = own.grades + self.network_grade * (grades - own.grades) + self.grade_bias
+        # A doubtful AU is seldom a strong one. No grade lies beyond those that the labels had.
+        levels, priors = discriminant.levels, np.exp(discriminant.log_priors)
+        known = levels[(levels != ABSENT) & (levels != UNGRADED)]
+        grades = (grades * sigmoid(log_odds.clip(0))).clip(known.min(initial=5), known.max(initial=1))
+        prior = np.log(priors[levels != ABSENT].sum() / priors[levels == ABSENT].sum())
+        return own._replace(log_odds=log_odds, grades=grades, likelihoods=log_odds - prior)
 
 
 @dataclass(frozen=True)
@@ -53,12 +64,8 @@ class Recogniser:
             own = weigh_one(discriminant, squares, self.nearest_mean, between_levels=blend is not None)
             if blend:
                 assert opinion is not None
-                at, levels = opinion.labels.index(label), discriminant.levels
-                log_odds = blend.own * own.log_odds + blend.network * opinion.log_odds[:, at] + blend.bias
-                grades = own.grades + blend.network_grade * (opinion.grades[:, at] - own.grades) + blend.grade_bias
-                known = levels[(levels != ABSENT) & (levels != UNGRADED)]
-                grades = grades.clip(known.min(initial=5), known.max(initial=1))
-                own = own._replace(log_odds=log_odds, grades=grades)
+                at = opinion.labels.index(label)
+                own = blend.apply(discriminant, own, opinion.log_odds[:, at], opinion.grades[:, at])
             columns.append(own)
         return Evidence(*np.array(columns).transpose(1, 2, 0))
 
@@ -85,5 +92,5 @@ def weigh_one(discriminant: Discriminant, squares: Reals, nearest_mean: bool, be
     thresholds = np.zeros(len(points))
     if nearest_mean:
         thresholds = log_odds - (costs[:, absent].min(axis=1) - costs[:, ~absent].min(axis=1)) / 2
-    likelihoods = densities[np.arange(len(points)), nearest] - densities[:, absent].max(axis=1)
-    return Evidence(log_odds, thresholds, grades, likelihoods)
+    density = densities[np.arange(len(points)), nearest]
+    return Evidence(log_odds, thresholds, grades, density, density - densities[:, absent].max(axis=1))

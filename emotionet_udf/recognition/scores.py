@@ -1,10 +1,11 @@
 """What a model sees in faces, as real numbers, before anything is named. A video smooths these over time."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from emotionet_schemas.facs import au_column
 from emotionet_udf.faces.face import Crop
 from emotionet_udf.recognition.discriminant import Reals
 from emotionet_udf.recognition.model import Model
@@ -37,5 +38,12 @@ def score(model: Model, crops: Sequence[Crop]) -> Scores:
     if model.cover:
         hidden = np.maximum(model.cover.weigh(features[model.cover.space], opinion).log_odds, out_of_sight(crops))
     drawing = model.screen.weigh(features[model.screen.space], opinion).log_odds
-    log_odds, thresholds, grades, likelihoods = (values[:, :count] for values in evidence)
+    log_odds, thresholds, grades, _, likelihoods = (values[:, :count] for values in evidence)
     return Scores(log_odds, thresholds, grades, likelihoods, evidence.log_odds[:, count:], hidden, drawing)
+
+
+def densities(model: Model, crops: Sequence[Crop]) -> dict[str, Reals]:
+    """Return, as columns such as `au12_density`, what the paper ranks detections by. Only an evaluation asks."""
+    alone = replace(model.recogniser, blends={})
+    values = alone.weigh(alone.space.describe(crops)).densities
+    return {f"{au_column(au)}_density": values[:, at] for at, au in enumerate(model.aus)}

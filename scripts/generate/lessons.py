@@ -8,10 +8,12 @@ import numpy as np
 import occluders
 
 from emotionet_schemas.facs import BASIC_EMOTIONS, PARTS, au_column
+from emotionet_udf.faces.mesh import pose
 from emotionet_udf.features.network import SIDE, VIEW, standardised
 from emotionet_udf.features.shape import PART_LANDMARKS
 
 _PLAIN, _COVERED = 0.3, 0.65  # shares of a part under an occluder. Between them, nobody could say if it is hidden
+_TURNED = 25  # degrees
 _OCCLUDED, _JOINED = 0.14, 0.05
 _V, _U = (np.mgrid[:SIDE, :SIDE].astype(np.float32) + 0.5) / SIDE * 2 - 1
 _DEPTH = np.exp(-2 * _U**2 - _V**2) - 0.5
@@ -33,10 +35,11 @@ class Lessons:
         self.donors = np.flatnonzero((mouth > 0) & (nose == 0))  # hands and things, as a mask covers the nose too
 
     def chances(self):
-        """Return how often to show each face: more often if one of its labels is rare."""
+        """Return how often to show each face: more often if it is turned, or one of its labels is rare."""
         present = self.levels > 0
         weights = np.sqrt(0.04 / (present.mean(axis=0) + 1e-9)).clip(1, 2.5)
         chances = (present * weights).max(axis=1).clip(1)
+        chances[[abs(pose(mesh)[0]) > _TURNED for mesh in self.meshes]] += 0.6
         chances[self.donors] = 2.5
         return chances / chances.sum()
 

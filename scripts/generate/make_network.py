@@ -1,6 +1,6 @@
 """Fine-tunes the network that stands beside KSDA, on a labels CSV less its test split. Only this needs torch.
 
-usage: python scripts/generate/make_network.py LABELS.csv OUT.npz [--epochs N] [--without-fold K/N]
+usage: python scripts/generate/make_network.py LABELS.csv OUT.npz [--epochs N]
 It needs `pip install torch safetensors huggingface_hub`, and downloads timm/resnet18.a1_in1k (Apache-2.0).
 Then `emotionet train LABELS.csv --network OUT.npz --out MODEL` makes a model of it.
 """
@@ -17,7 +17,6 @@ from emotionet_jobs.training.label_files import read_table
 from emotionet_jobs.training.labels import TEST
 from emotionet_jobs.training.trainer import label_levels
 from emotionet_udf.features.network import Network, view
-from emotionet_udf.learning.fitting import subject_folds
 from emotionet_udf.photos import examine
 from emotionet_udf.recognition.model import save_network
 
@@ -28,16 +27,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("labels", type=Path)
     parser.add_argument("out", type=Path)
-    parser.add_argument("--epochs", type=int, default=30)
-    parser.add_argument("--without-fold", metavar="K/N", help="also leave out the Kth of N folds by subject, from 1")
+    parser.add_argument("--epochs", type=int, default=28)
     arguments = parser.parse_args()
     samples = read_table(arguments.labels)
     tested = {sample.subject for sample in samples if sample.split == TEST}
     samples = [sample for sample in samples if sample.subject not in tested]
-    if arguments.without_fold:
-        number, count = map(int, arguments.without_fold.split("/"))
-        folds = subject_folds([sample.subject for sample in samples], count)
-        samples = [sample for sample, fold in zip(samples, folds, strict=True) if fold != number - 1]
     labels, levels = label_levels(samples)
     crops, digests = {}, []
     for at in np.flatnonzero((levels >= 0).any(axis=1)):

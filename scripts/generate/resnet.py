@@ -15,6 +15,7 @@ from emotionet_udf.features.network import BLOCKS, INPUT_STEP, SIDE
 
 START = "timm/resnet18.a1_in1k"
 BATCH = 64
+_MIXING, _MIXED_EPOCHS = 0.3, 0.65
 _TRACE = 0.85  # the target for intensity A, on which two passes of labels often disagree
 
 
@@ -62,15 +63,16 @@ def tensor(views):
 
 
 def loss(outputs, levels, labels):
+    """Return the loss of each face."""
     log_odds, grades, plain = outputs
     is_au = torch.tensor([label.startswith("au") for label in labels])
     weights = torch.tensor([1.5 if label in BASIC_EMOTIONS else 1.0 for label in labels])
     coded, graded = levels >= 0, is_au & (levels >= 0) & (levels <= 5)
     targets = torch.where(levels == 1, _TRACE, (levels > 0).float())
-    presence = F.binary_cross_entropy_with_logits(log_odds, targets, coded * weights, reduction="sum")
-    grade = F.smooth_l1_loss(grades, levels.float(), reduction="none")[graded & (levels > 0)].sum()
-    level = F.smooth_l1_loss(plain, levels.float(), reduction="none")[graded].sum()
-    return (presence + 0.5 * grade + 0.3 * level) / len(levels)
+    presence = F.binary_cross_entropy_with_logits(log_odds, targets, coded * weights, reduction="none")
+    grade = F.smooth_l1_loss(grades, levels.float(), reduction="none") * (graded & (levels > 0))
+    level = F.smooth_l1_loss(plain, levels.float(), reduction="none") * graded
+    return (presence + 0.5 * grade + 0.3 * level).sum(dim=1)
 
 
 class Muon(torch.optim.Optimizer):
@@ -95,11 +97,11 @@ class Muon(torch.optim.Optimizer):
             weight.add_(update, alpha=-group["lr"] * float(weight.norm()) / math.sqrt(len(x)))
 
 
-def fine_tune(lessons, epochs, rate=0.01, seed=0):
+def fine_tune(lessons, epochs, rate=0.012, seed=0):
     torch.manual_seed(seed)
     random, net, chances = np.random.default_rng(seed), ResNet(len(lessons.labels)), lessons.chances()
-    shares = torch.tensor((lessons.levels > 0).mean(axis=0)).clip(1e-3, 0.9)
-    net.head.bias.data = torch.cat([shares.logit(), torch.full_like(shares, 2), shares]).float()
+    common = torch.tensor((lessons.levels > 0).mean(axis=0)).clip(1e-3, 0.9)
+    net.head.bias.data = torch.cat([common.logit(), torch.full_like(common, 2), common]).float()
     net.head.weight.data *= 0.1
     learnt = [weight for name, weight in net.named_parameters() if not name.startswith(("conv1", "bn1"))]
     optimisers = [
@@ -118,9 +120,14 @@ def fine_tune(lessons, epochs, rate=0.01, seed=0):
         total = 0.0
         for batch in random.permutation(rows).reshape(steps, BATCH):
             views, levels = zip(*(lessons.show(random, row) for row in batch), strict=True)
+            inputs, levels = tensor(views), torch.from_numpy(np.stack(levels))
+            # At first each face shows faintly through another (mixup), so that noisy labels are not learnt by heart.
+            shares = torch.from_numpy(random.beta(_MIXING, _MIXING, BATCH)).float()
+            shares = torch.maximum(shares, 1 - shares) if epoch < _MIXED_EPOCHS * epochs else torch.ones(BATCH)
             with torch.autocast("cpu", torch.bfloat16):
-                outputs = net(tensor(views))
-            error = loss(outputs, torch.from_numpy(np.stack(levels)), lessons.labels)
+                outputs = net(inputs.roll(1, 0).lerp(inputs, shares[:, None, None, None]))
+            own, other = (loss(outputs, truth, lessons.labels) for truth in (levels, levels.roll(1, 0)))
+            error = other.lerp(own, shares).mean()
             error.backward()
             for optimiser, schedule in zip(optimisers, schedules, strict=True):
                 optimiser.step()

@@ -3,9 +3,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from emotionet_schemas.facs import AUS, EMOTIONS, PAPER_AUS
-from emotionet_udf.recognition.discriminant import UNGRADED
-from emotionet_udf.recognition.emotions import categorise
+from emotionet_schemas.facs import AUS, BASIC_EMOTIONS, EMOTIONS, PAPER_AUS
+from emotionet_udf.recognition.discriminant import UNCODED, UNGRADED
+from emotionet_udf.recognition.emotions import HALVES, as_viewed, categorise, impressions
 
 
 def emotion(levels, aus=AUS, doubtful=()):
@@ -54,3 +54,49 @@ def test_the_emotion_is_one_of_exactly_the_matching_rows(levels):
     assert found.matches == [name for name, aus in EMOTIONS.items() if set(aus) <= set(levels)]
     assert found.name in [*found.matches, None]
     assert (found.name is None) == (found.support is None)
+
+
+def viewed(levels, hidden=(), **chances):
+    """Return `basic_emotion` and `emotion` for these AUs and these probabilities of looks."""
+    probs = np.array([[chances.get(name, 0.01) for name in BASIC_EMOTIONS]])
+    (impression,) = impressions(BASIC_EMOTIONS, np.log(probs / (1 - probs)), [hidden])
+    return impression.basic, as_viewed(impression, emotion(levels)).name
+
+
+@pytest.mark.parametrize("name", HALVES)
+def test_a_compound_needs_its_row_and_both_its_halves(name):
+    row, (first, second) = dict.fromkeys(EMOTIONS[name], 3), HALVES[name]
+    assert viewed(row, **{first: 0.9, second: 0.7}) == (first, name)
+    assert viewed(row, **{first: 0.7, second: 0.9}) == (second, name)
+    assert viewed(row, **{first: 0.9, second: 0.1}) == (first, first)
+    assert viewed({43: 5}, **{first: 0.9, second: 0.7}) == (first, first)
+
+
+def test_the_halves_cover_table_1():
+    assert {*HALVES, *BASIC_EMOTIONS} == {*EMOTIONS, "neutral"}
+    assert {half for halves in HALVES.values() for half in halves} == {*BASIC_EMOTIONS} - {"neutral"}
+
+
+def test_rage_is_angry_a_closed_smile_is_happy_and_talking_is_nothing():
+    assert viewed({4: 4, 25: 4, 26: 4}, angry=0.9) == ("angry", "angry")
+    assert viewed({12: 2}, happy=0.8) == ("happy", "happy")
+    assert viewed({4: 3, 25: 3, 26: 3}, neutral=0.1) == (None, None)
+
+
+@pytest.mark.parametrize(
+    ("look", "part", "named"),
+    [
+        ("happy", "eyes", True),
+        ("sad", "brows", False),
+        ("angry", "eyes", False),
+        ("neutral", "eyes", False),
+        ("neutral", "chin", True),
+    ]
+    + [(look, "mouth", False) for look in BASIC_EMOTIONS],
+)
+def test_no_look_is_named_that_needs_a_hidden_part(look, part, named):
+    assert viewed({}, [part], **{look: 0.9}) == ((look, look) if named else (None, None))
+
+
+def test_a_face_with_a_null_au_is_no_neutral_prototype():
+    assert emotion({12: UNCODED}).name is None

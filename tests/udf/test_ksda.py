@@ -6,6 +6,7 @@ from scipy import linalg, stats
 from scipy.spatial.distance import cdist
 from sklearn.model_selection import cross_val_score
 
+from emotionet_udf.ksda import KSDA as PublicKSDA
 from emotionet_udf.learning import criterion
 from emotionet_udf.learning.ksda import KSDA, VARIANCES, blended_centres
 
@@ -136,3 +137,14 @@ def test_each_centre_averages_five_people_however_many_frames_they_have():
 def test_labels_that_are_not_absent_and_present_are_refused(labels):
     with pytest.raises(ValueError, match="labels must be"):
         KSDA().fit(np.eye(4), labels)
+
+
+def test_it_takes_numpy_counts_and_gives_probabilities_to_scikit_learn():
+    samples, labels = blobs([(0, 0), (3, 0), (0, 3)], [0, 1, 3])
+    ksda = PublicKSDA(centres=np.int64(20)).fit(samples, labels)
+    probs = ksda.predict_proba(samples)
+    assert len(ksda.centres_) <= 20
+    assert probs.sum(axis=1) == pytest.approx(1)
+    assert 1 - probs[:, 0] == pytest.approx(ksda.posterior(samples))
+    assert np.mean(ksda.classes_[probs.argmax(axis=1)] == labels) > 0.98
+    assert cross_val_score(KSDA(centres=20), samples, labels > 0, scoring="roc_auc", cv=2).min() > 0.9

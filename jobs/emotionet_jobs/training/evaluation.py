@@ -19,6 +19,7 @@ from emotionet_udf.learning.criterion import Indices
 from emotionet_udf.learning.fitting import Mask, subject_folds
 from emotionet_udf.recognition.annotation import annotate
 from emotionet_udf.recognition.model import Model
+from emotionet_udf.recognition.scores import densities
 
 LEAST_FACES = 5
 # The few faces that a model missed in a set that it was trained on are odd ones, and no fair sample of it.
@@ -127,7 +128,9 @@ def _check_enough(left: int, seen: int, learner: str) -> None:
 def _code(model: Model, faces: Faces, rows: Indices) -> Iterator[_Part]:
     for start in range(0, len(rows), _CHUNK):
         chunk = rows[start : start + _CHUNK]
-        said = annotate(model, faces.crops(chunk))
+        said = annotate(model, crops := faces.crops(chunk))
+        for name, values in densities(model, crops).items():
+            said = said.append_column(name, pa.array(values))
         # A borrowed screen or cover may have seen these faces.
         if not model.own_cover:
             said = said.drop_columns("hidden").append_column("hidden", pa.nulls(len(said), said["hidden"].type))
