@@ -7,9 +7,11 @@ import numpy as np
 
 from emotionet_schemas.facs import au_column
 from emotionet_udf.faces.face import Crop
-from emotionet_udf.recognition.discriminant import Reals
+from emotionet_udf.recognition.discriminant import Reals, sigmoid
 from emotionet_udf.recognition.model import Model
 from emotionet_udf.recognition.visibility import out_of_sight
+
+_MASK_ALLOWANCE = 4  # log odds: a plain mask is as flat as a drawing
 
 
 @dataclass(frozen=True)
@@ -34,10 +36,12 @@ def score(model: Model, crops: Sequence[Crop]) -> Scores:
     features = {space: space.describe(crops, greys) for space in spaces}
     opinion = model.network(greys) if model.network else None
     evidence, count = model.recogniser.weigh(features[model.recogniser.space], opinion), len(model.aus)
+    drawing = model.screen.weigh(features[model.screen.space], opinion).log_odds
     hidden = np.zeros((len(crops), 0))
     if model.cover:
-        hidden = np.maximum(model.cover.weigh(features[model.cover.space], opinion).log_odds, out_of_sight(crops))
-    drawing = model.screen.weigh(features[model.screen.space], opinion).log_odds
+        covered = model.cover.weigh(features[model.cover.space], opinion).log_odds
+        hidden = np.maximum(covered, out_of_sight(crops))
+        drawing = drawing - _MASK_ALLOWANCE * sigmoid(covered[:, [model.parts.index("mouth")]])
     log_odds, thresholds, grades, _, likelihoods = (values[:, :count] for values in evidence)
     return Scores(log_odds, thresholds, grades, likelihoods, evidence.log_odds[:, count:], hidden, drawing)
 

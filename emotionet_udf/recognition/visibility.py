@@ -20,6 +20,5 @@ def out_of_sight(crops: Sequence[Crop]) -> Reals:
     """Return (faces, PARTS) log odds. They change smoothly with the pose, so that a video's can be smoothed."""
     beyond = np.array([crop.beyond_edge(crop.landmarks[_POINTS, :2]) for crop in crops], np.float64)
     turned = np.array([[abs(mesh.pose(crop.landmarks)[0]) - MOST_YAW] for crop in crops])
-    return np.maximum(np.add.reduceat(beyond, _SIZES.cumsum() - _SIZES, axis=1) / _SIZES, turned).clip(
-        -_CERTAIN, _CERTAIN
-    )
+    means = np.add.reduceat(beyond, _SIZES.cumsum() - _SIZES, axis=1) / _SIZES
+    return np.asarray(np.maximum(means, turned).clip(-_CERTAIN, _CERTAIN))

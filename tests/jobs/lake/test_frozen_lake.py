@@ -85,7 +85,10 @@ def test_its_crops_and_model_give_its_labels_again(emotionet, frozen):
     before = views(frozen)
     shutil.rmtree(frozen.storage.path("annotations"))
     emotionet("annotate", "--lake", frozen.location)
-    assert_same(views(frozen), before)
+    after, faces = views(frozen), ("expressions", "duckdb")
+    assert after[faces]["prototype"].equals(before[faces]["emotion"])
+    before[faces] = before[faces].filter(regex="^(?!prototype$|.*_intensity$)")  # format 1 did not store these
+    assert_same(after, before)
 
 
 def test_a_new_crawl_meets_its_fingerprints_and_tombstones(emotionet, photos, frozen, tmp_path):

@@ -7,7 +7,8 @@ import pytest
 
 from emotionet_jobs.lake import duckdb_views, numbering
 from emotionet_jobs.lake.commits import Lake
-from emotionet_schemas.facs import AUS, au_column
+from emotionet_schemas.facs import au_column
+from emotionet_udf.recognition.model import Model
 from support.answers import ask, outcomes
 from support.crashes import assert_same, views
 from support.pictures import encoded, photo, portrait
@@ -132,5 +133,5 @@ def test_awkward_files_get_their_status_and_the_clean_files_aus(emotionet, share
     }
     with (shared / "awkward.csv").open(encoding="utf-8") as table:
         assert got == {row["file"]: row["status"] for row in csv.DictReader(table)}
-    spreads = ", ".join(f"max({au_column(au)}) - min({au_column(au)})" for au in AUS)
+    spreads = ", ".join(f"max({au_column(au)}) - min({au_column(au)})" for au in Model.load().aus)
     assert max(ask(lake, f"SELECT {spreads} FROM expressions")[0]) <= 1

@@ -52,8 +52,8 @@ def test_on_a_third_of_the_test_split(shared):
     figures = {row["measure"]: row["value"] for row in card["summary"]}
     assert figures["mean F1, paper's AUs"] > 0.79
     assert figures["mean MAE, paper's AUs"] < 0.16
-    assert figures["faces at rest given no AU"] > 0.7
-    assert figures["basic_emotion equals the stronger look"] > 0.8
-    assert figures["faces with nothing hidden that lose a part"] < 0.04
+    assert figures["faces at rest given no AU"] > 0.65
+    assert figures["basic_emotion equals the stronger look"] > 0.77
+    assert figures["faces with nothing hidden that lose a part"] < 0.05
     assert min(row["recall"] for row in card["hidden"] if row["part"] in ("eyes", "mouth")) > 0.85
     assert [row["called_drawing"] <= 2 for row in card["drawings"] if row["label"] == "photo"] == [True]

@@ -59,7 +59,7 @@ def test_a_model_says_only_what_its_labels_taught_it(trained, crops):
         [[12, 25], None, None, 3, None, "happy", False],
     ]
     assert model.id in trained[1].stdout
-    assert len(model.seen) == 18
+    assert len(np.setdiff1d(model.seen, model.network.seen)) == 18
 
 
 def test_training_says_what_it_left_out(trained):
