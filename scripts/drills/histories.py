@@ -17,5 +17,8 @@ if __name__ == "__main__":
     count, seed = map(int, [*sys.argv[1:], *["200", "0"][len(sys.argv) - 1 :]])
     one_process.install(pytest.MonkeyPatch())
     progress.console.quiet = True
-    run_state_machine_as_test(hypothesis.seed(seed)(Histories), settings=history_settings(count))
-    print(f"All agreed with the model: {dict(SEEN)}")
+    try:
+        run_state_machine_as_test(hypothesis.seed(seed)(Histories), settings=history_settings(count))
+        print("All agreed with the model.")
+    finally:
+        print(dict(SEEN))

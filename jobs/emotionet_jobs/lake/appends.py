@@ -68,6 +68,11 @@ _NEW_DOWNLOADS = f"""
     LEFT JOIN (SELECT url, max(attempt) AS attempts FROM earlier GROUP BY url) tried ON tried.url = n.url
     ORDER BY position
 """
+_BARRED_BYTES = f"""
+    SELECT url FROM given WHERE image_id IN (SELECT value FROM tombstones WHERE kind = 'image')
+        OR (image_id IS NOT NULL AND url IN ({TOMBSTONED.format(rows="given")}))
+    LIMIT 1
+"""
 FORGOTTEN = {
     "status": Status.FORGOTTEN,
     "detail": "forgotten on request",
@@ -98,13 +103,14 @@ def commit_downloads(lake: Lake, rows: pa.Table) -> int:
     """
     given = numbered(rows.select([name for name in rows.column_names if name != "attempt"]))
 
+    # Also for the rows that another run has settled, since their bytes are in this run's packs all the same.
+    if lake.numbers("tombstones") and duckdb_views.select(lake, _BARRED_BYTES, ["tombstones"], given=given).num_rows:
+        chores.add(lake, chores.SWEEP)
+
     def fresh() -> pa.Table:
         new = duckdb_views.select(lake, _NEW_DOWNLOADS, ["downloads", "tombstones"], given=given)
-        barred = pc.or_(new["url_barred"], new["image_barred"])
-        if not pc.any(barred).as_py():
+        if not pc.any(pc.or_(new["url_barred"], new["image_barred"])).as_py():
             return new
-        if pc.any(new.filter(barred)["image_id"].is_valid()).as_py():
-            chores.add(lake, chores.SWEEP)  # which erases their bytes and credits
         # A URL that was barred while it was being fetched keeps its image's id, which leads the sweep to its copies.
         gone = pc.or_(new["image_barred"], pc.and_(new["url_barred"], new["image_id"].is_null())).to_pylist()
         rows = [row | FORGOTTEN if goes else row for row, goes in zip(new.to_pylist(), gone, strict=True)]

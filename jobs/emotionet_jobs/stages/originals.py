@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from emotionet_crawler.settings import WebSettings
 from emotionet_jobs.cluster.tasks import Row
-from emotionet_jobs.lake import duckdb_views
+from emotionet_jobs.lake import chores, duckdb_views
 from emotionet_jobs.lake.commits import Damaged, Lake
 from emotionet_jobs.lake.packs import PackReader
 from emotionet_jobs.stages.crawl import folders
@@ -45,6 +45,8 @@ def restore(job: Job, images: Collection[str], settings: WebSettings) -> set[str
 
 
 def _read_again(job: Job, sources: pa.Table, is_file: bool, settings: WebSettings) -> Iterator[Row]:
+    if sources.num_rows:
+        chores.add(job.lake, chores.SWEEP)  # a source may now give other bytes, even forgotten ones
     if sources.num_rows and is_file:
         yield from folders.read(job.spark, job.lake, sources.select(["url", "version"])).to_pylist()
     elif sources.num_rows:

@@ -5,10 +5,11 @@ import pyarrow as pa
 import pytest
 from PIL import Image
 
-from emotionet_jobs.lake import appends, duckdb_views
+from emotionet_jobs.lake import appends, duckdb_views, runs
 from emotionet_jobs.lake.commits import Lake
 from emotionet_jobs.lake.packs import PackReader
 from emotionet_jobs.lake.upkeep import tombstones
+from emotionet_jobs.stages.crawl import folders
 from emotionet_schemas.errors import UserError
 from support.answers import ask, outcomes
 from support.launch import FROZEN
@@ -97,6 +98,20 @@ def test_the_pack_of_a_run_that_lost_a_race_is_erased_too(study):
     study.do("crawl", "a")
     slow.finish()
     study.do("forget", "--image", IDS["C"])
+    assert stored(study.lake) == {"H"}
+
+
+def test_a_run_that_reads_forgotten_bytes_after_another_has_settled_them_keeps_none(study):
+    study.put(a_one="C", b_same="C", b_other="H")
+    study.do("run", "a")
+    study.do("forget", "--url", "a/one.jpg")
+    with runs.writing(Lake.open(study.lake)) as slow:
+        study.do("crawl", "b/same.jpg")
+        files = [(study.root / "b" / name) for name in ("same.jpg", "other.jpg")]
+        versions = [f"{file.stat().st_size}-{file.stat().st_mtime_ns}" for file in files]
+        pending = pa.table({"url": [file.as_uri() for file in files], "version": versions})
+        assert appends.commit_downloads(slow, folders.read(None, slow, pending)) == 1
+    study.do("dedup")
     assert stored(study.lake) == {"H"}
 
 
