@@ -1,11 +1,15 @@
 import re
+import shutil
 import socket
+import subprocess
 
 import pytest
 import requests
 
+from emotionet_jobs.lake.commits import Lake
 from support.answers import ask
 from support.coded_lake import SMILE, STERN, copy_of_lake, faces
+from support.launch import EMOTIONET, FROZEN
 from support.served import served
 from support.traces import IDS
 
@@ -92,3 +96,31 @@ def test_it_follows_a_forget_a_spreadsheet_and_no_emotions(study, app, coded):
     study.do("annotate", "--no-emotions")
     assert all("awed" not in requests.get(f"{app}/{path}").text for path in ("", f"faces/{STERN}"))
     assert ask(coded, "SELECT count(*) FROM reviews") == [(1,)]
+
+
+def test_the_command_saves_beside_a_job_and_a_kill_loses_nothing(study, coded):
+    study.put(more_one="h")
+    job = study.begin("run", study.root / "more", pause_at="create images")
+    with subprocess.Popen(
+        [EMOTIONET, *study.words("serve", "--port", "0")], stderr=subprocess.PIPE, text=True
+    ) as server:
+        try:
+            (app,) = re.findall(r"http://127.0.0.1:\d+", server.stderr.readline())
+            assert post(app, f"{SMILE}/reviews", coder="ann", verdict="reject").ok and job.is_alive()
+        finally:
+            server.kill()
+    assert job.finish().error is None and [*faces(coded)] == [STERN]
+    study.do("check")
+
+
+def test_an_empty_lake_and_one_of_the_first_release_are_served_unchanged(tmp_path):
+    old = Lake.open(shutil.copytree(FROZEN / "lake", tmp_path / "old"))
+    pages = ["", "?order=doubt&state=rejected", "images/no_face", "images/duplicate", "videos", "audit"]
+    for lake in (Lake.open(tmp_path / "empty", create=True), old):
+        parts = [
+            f"faces/{face_id}{part}" for face_id in faces(lake) for part in ("", "/crop.jpg?landmarks=1", "/origin")
+        ]
+        with served(lake) as app:
+            assert listed(app) == sorted(faces(lake))
+            assert [page for page in pages + parts if not requests.get(f"{app}/{page}").ok] == []
+    assert not old.is_migrated()
