@@ -6,7 +6,7 @@ from typing import Any
 from flask import Blueprint, abort
 
 from emotionet_jobs.lake import duckdb_views
-from emotionet_jobs.webapp.responses import PAGE, address, desk, number, render
+from emotionet_jobs.webapp.responses import desk, render, rows_of_page
 from emotionet_schemas.facs import BLINK, au_column
 
 routes = Blueprint("films", __name__)
@@ -17,11 +17,7 @@ _FACES_SHOWN, _EPISODES_SHOWN = 8, 4000
 
 @routes.get("/videos")
 def videos() -> str:
-    start = number("start", 1) or 1
-    query = f"SELECT *, count(*) OVER () AS total FROM videos ORDER BY url LIMIT {PAGE} OFFSET {start - 1}"
-    rows = duckdb_views.select(desk().catalogue.lake, query).to_pylist()
-    count = rows[0]["total"] if rows else 0
-    return render("videos.html", videos=rows, count=count, more=start + PAGE <= count and address(start=start + PAGE))
+    return render("videos.html", **rows_of_page("FROM videos"))
 
 
 @routes.get("/videos/<image_id>")

@@ -9,6 +9,7 @@ import jinja2
 from flask import current_app, request
 
 from emotionet_jobs.analysis.html import gallery, pages
+from emotionet_jobs.lake import duckdb_views
 from emotionet_jobs.lake.reviews.ledger import Ledger
 from emotionet_jobs.webapp.catalogue import Catalogue
 from emotionet_schemas.errors import UserError
@@ -45,6 +46,15 @@ def number(name: str, default: int, most: int = 10**12) -> int:
     if not (text.isascii() and text.isdigit() and len(text) < 15 and int(text) <= most):
         raise UserError(f"{name} takes a whole number from 0 to {most:,}, not {text[:40]!r}")
     return int(text)
+
+
+def rows_of_page(query: str) -> dict[str, Any]:
+    """Return this request's page of a query's `rows`, by URL, with their `count` and the address of `more`."""
+    start = number("start", 1) or 1
+    page = f"SELECT *, count(*) OVER () AS total FROM ({query}) ORDER BY url LIMIT {PAGE} OFFSET {start - 1}"
+    rows = duckdb_views.select(desk().catalogue.lake, page).to_pylist()
+    count = rows[0]["total"] if rows else 0
+    return {"rows": rows, "count": count, "more": start + PAGE <= count and address(start=start + PAGE)}
 
 
 def address(path: str | None = None, **changes: object) -> str:

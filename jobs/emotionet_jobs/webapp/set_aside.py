@@ -2,10 +2,9 @@
 
 from flask import Blueprint, Response
 
-from emotionet_jobs.lake import duckdb_views
 from emotionet_jobs.webapp import portraits
 from emotionet_jobs.webapp.browsing import whole_photo
-from emotionet_jobs.webapp.responses import PAGE, address, desk, number, render
+from emotionet_jobs.webapp.responses import desk, render, rows_of_page
 from emotionet_schemas.statuses import Status
 
 routes = Blueprint("set_aside", __name__)
@@ -25,15 +24,11 @@ _IMAGES = {
 
 @routes.get("/images/<any(no_face, duplicate):status>")
 def images(status: str) -> str:
-    start = number("start", 1) or 1
-    query = f"SELECT *, count(*) OVER () AS total FROM ({_IMAGES[status]}) ORDER BY url LIMIT {PAGE} OFFSET {start - 1}"
-    rows = duckdb_views.select(desk().catalogue.lake, query).to_pylist()
-    shown = [row[name] for row in rows for name in ("image_id", "duplicate_of")]
+    page = rows_of_page(_IMAGES[status])
+    shown = [row[name] for row in page["rows"] for name in ("image_id", "duplicate_of")]
     desk().originals.clear()
     desk().originals.update(portraits.originals(desk().catalogue.lake, shown))
-    count = rows[0]["total"] if rows else 0
-    more = start + PAGE <= count and address(start=start + PAGE)
-    return render("images.html", status=status, images=rows, count=count, more=more)
+    return render("images.html", status=status, **page)
 
 
 @routes.get("/images/<image_id>.jpg")
