@@ -8,6 +8,8 @@ from emotionet_jobs.cli.demo import lay_out_photos
 from emotionet_jobs.cluster import session
 from emotionet_jobs.lake.commits import Lake
 from support import one_process
+from support.coded_lake import copy_of_lake
+from support.served import served
 from support.study import Study
 
 SHARED = (Path(__file__).parents[2] / "shared" / "data").resolve()
@@ -58,3 +60,16 @@ def study(tmp_path, monkeypatch):
     one_process.install(monkeypatch)
     monkeypatch.chdir(tmp_path)
     return Study(tmp_path)
+
+
+@pytest.fixture
+def coded(study, tmp_path_factory):
+    """A small lake of `study`'s own, to review."""
+    return copy_of_lake(tmp_path_factory, study.lake)
+
+
+@pytest.fixture
+def site(coded):
+    """The address at which that lake is served."""
+    with served(coded) as address:
+        yield address

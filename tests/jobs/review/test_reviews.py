@@ -19,16 +19,11 @@ from emotionet_schemas.errors import UserError
 from emotionet_schemas.facs import AUS
 from emotionet_schemas.statuses import Verdict
 from support.answers import ask
-from support.coded_lake import SMILE, STERN, copy_of_lake, faces
+from support.coded_lake import SMILE, STERN, faces
 from support.launch import FROZEN
 from support.traces import IDS
 
 HEADER = "face_id,coder,verdict,au04,au12,facs,hidden,emotion"
-
-
-@pytest.fixture
-def coded(study, tmp_path_factory):
-    return copy_of_lake(tmp_path_factory, study.lake)
 
 
 def sheet(study, *lines, header=HEADER):
@@ -60,6 +55,9 @@ def test_a_correction_changes_its_face_alone_and_leaves_the_models_answer(study,
 
 def test_spark_a_plain_duckdb_and_an_export_give_the_coders_codes(spark, study, coded):
     sheet(study, f"{SMILE},ann,accept,,,4B+15,eyes,sadly angry", f"{STERN},ann,reject")
+    undone = rejection(coded)
+    with ledger.opened(coded) as reviews:
+        reviews.add([undone | {"verdict": "withdraw", "undoes": reviews.add([undone])}])
     register_views(spark, coded)
     wanted = {query: duckdb_views.select(coded, query).to_pylist() for query in (
         "SELECT * FROM expressions", "SELECT * FROM outcomes ORDER BY url"

@@ -8,39 +8,28 @@ import requests
 
 from emotionet_jobs.lake.commits import Lake
 from support.answers import ask
-from support.coded_lake import SMILE, STERN, copy_of_lake, faces
+from support.coded_lake import SMILE, STERN, faces
 from support.launch import EMOTIONET, FROZEN
 from support.served import served
 from support.traces import IDS
 
 
-@pytest.fixture
-def coded(study, tmp_path_factory):
-    return copy_of_lake(tmp_path_factory, study.lake)
+def listed(site, **filters):
+    return sorted(re.findall(r'data-face="([^"]+)"', requests.get(site, filters).text))
 
 
-@pytest.fixture
-def app(coded):
-    with served(coded) as address:
-        yield address
+def seen(site, face_id):
+    return re.search(r'name="seen" value="([^"]+)"', requests.get(f"{site}/faces/{face_id}").text)[1]
 
 
-def listed(app, **filters):
-    return sorted(re.findall(r'data-face="([^"]+)"', requests.get(app, filters).text))
+def post(site, path, **fields):
+    return requests.post(f"{site}/faces/{path}", fields, headers={"Origin": site})
 
 
-def seen(app, face_id):
-    return re.search(r'name="seen" value="([^"]+)"', requests.get(f"{app}/faces/{face_id}").text)[1]
-
-
-def post(app, path, **fields):
-    return requests.post(f"{app}/faces/{path}", fields, headers={"Origin": app})
-
-
-def test_filters_choose_what_query_would(app):
-    assert listed(app) == listed(app, yaw=90, size=20, au="") == sorted([SMILE, STERN])
-    assert listed(app, au="12:B+, 25") == listed(app, emotion="happiness") == listed(app, concept="joy") == [SMILE]
-    assert listed(app, au="12:0") == [STERN] and listed(app, size=9999) == listed(app, pitch=0) == []
+def test_filters_choose_what_query_would(site):
+    assert listed(site) == listed(site, yaw=90, size=20, au="") == sorted([SMILE, STERN])
+    assert listed(site, au="12:B+, 25") == listed(site, emotion="happiness") == listed(site, concept="joy") == [SMILE]
+    assert listed(site, au="12:0") == [STERN] and listed(site, size=9999) == listed(site, pitch=0) == []
 
 
 @pytest.mark.parametrize(
@@ -52,18 +41,18 @@ def test_filters_choose_what_query_would(app):
         ("audit?question=1%2B2", "one AU"),
     ],
 )
-def test_a_wrong_filter_is_explained(app, path, cause):
-    reply = requests.get(f"{app}/{path}")
+def test_a_wrong_filter_is_explained(site, path, cause):
+    reply = requests.get(f"{site}/{path}")
     assert reply.status_code == 400 and cause in reply.text
 
 
-def test_it_refuses_another_name_another_origin_and_a_giant_request(app, coded):
-    fields, save = {"coder": "x", "verdict": "reject"}, f"{app}/faces/{SMILE}/reviews"
-    assert requests.get(app, headers={"Host": "rebound.invalid"}).status_code == 400
-    assert requests.get(app, headers={"Sec-Fetch-Site": "same-site"}).status_code == 403
+def test_it_refuses_another_name_another_origin_and_a_giant_request(site, coded):
+    fields, save = {"coder": "x", "verdict": "reject"}, f"{site}/faces/{SMILE}/reviews"
+    assert requests.get(site, headers={"Host": "rebound.invalid"}).status_code == 400
+    assert requests.get(site, headers={"Sec-Fetch-Site": "same-site"}).status_code == 403
     for headers in ({}, {"Origin": "null"}, {"Origin": "http://127.0.0.1:1"}):
         assert requests.post(save, fields, headers=headers).status_code == 403
-    assert post(app, f"{SMILE}/reviews", **fields, facs="1" * 20_000).status_code == 413
+    assert post(site, f"{SMILE}/reviews", **fields, facs="1" * 20_000).status_code == 413
     assert not coded.files("reviews")
 
 
@@ -72,29 +61,29 @@ def test_a_port_that_is_taken_is_named(study, coded):
         assert "Choose another with --port" in study.error("serve", "--port", taken.getsockname()[1])
 
 
-def test_a_coder_accepts_only_what_they_saw_and_undoes_only_their_own(app, coded):
-    stale = seen(app, SMILE)
-    post(app, f"{SMILE}/reviews", coder="ann", verdict="accept", seen=stale, recoded=1, facs="1")
-    theirs = post(app, f"{SMILE}/reviews", coder="bo", verdict="accept", seen=seen(app, SMILE), recoded=1, facs="2")
-    fresh = seen(app, SMILE)
-    assert post(app, f"{SMILE}/reviews", coder="ann", verdict="accept", seen=stale).status_code == 409
-    own = post(app, f"{SMILE}/reviews", coder="ann", verdict="accept", seen=fresh, recoded=1, facs="4")
+def test_a_coder_accepts_only_what_they_saw_and_undoes_only_their_own(site, coded):
+    stale = seen(site, SMILE)
+    post(site, f"{SMILE}/reviews", coder="ann", verdict="accept", seen=stale, recoded=1, facs="1")
+    theirs = post(site, f"{SMILE}/reviews", coder="bo", verdict="accept", seen=seen(site, SMILE), recoded=1, facs="2")
+    fresh = seen(site, SMILE)
+    assert post(site, f"{SMILE}/reviews", coder="ann", verdict="accept", seen=stale).status_code == 409
+    own = post(site, f"{SMILE}/reviews", coder="ann", verdict="accept", seen=fresh, recoded=1, facs="4")
     for reply in (own, theirs):
-        post(app, f"{SMILE}/undo", coder="ann", sequence=reply.json()["sequence"])
+        post(site, f"{SMILE}/undo", coder="ann", sequence=reply.json()["sequence"])
     assert faces(coded)[SMILE]["aus"] == [2]
 
 
-def test_it_follows_a_forget_a_spreadsheet_and_no_emotions(study, app, coded):
-    assert requests.get(f"{app}/faces/{SMILE}/photo.jpg").ok
+def test_it_follows_a_forget_a_spreadsheet_and_no_emotions(study, site, coded):
+    assert requests.get(f"{site}/faces/{SMILE}/photo.jpg").ok
     study.do("forget", "--image", SMILE)
-    assert not any(requests.get(f"{app}/faces/{SMILE}/{name}.jpg").ok for name in ("crop", "photo"))
-    assert "forgotten" in post(app, f"{SMILE}/reviews", coder="ann", verdict="reject").text
-    assert listed(app) == [STERN] and IDS["c"] not in requests.get(f"{app}/images/duplicate").text
+    assert not any(requests.get(f"{site}/faces/{SMILE}/{name}.jpg").ok for name in ("crop", "photo"))
+    assert "forgotten" in post(site, f"{SMILE}/reviews", coder="ann", verdict="reject").text
+    assert listed(site) == [STERN] and IDS["c"] not in requests.get(f"{site}/images/duplicate").text
     (study.root / "codes.csv").write_text(f"face_id,coder,verdict,emotion\n{STERN},ann,accept,awed")
     study.do("review", "codes.csv")
-    assert listed(app, state="reviewed") == [STERN] and "awed" in requests.get(f"{app}/faces/{STERN}").text
+    assert listed(site, state="reviewed") == [STERN] and "awed" in requests.get(f"{site}/faces/{STERN}").text
     study.do("annotate", "--no-emotions")
-    assert all("awed" not in requests.get(f"{app}/{path}").text for path in ("", f"faces/{STERN}"))
+    assert all("awed" not in requests.get(f"{site}/{path}").text for path in ("", f"faces/{STERN}"))
     assert ask(coded, "SELECT count(*) FROM reviews") == [(1,)]
 
 
@@ -105,8 +94,8 @@ def test_the_command_saves_beside_a_job_and_a_kill_loses_nothing(study, coded):
         [EMOTIONET, *study.words("serve", "--port", "0")], stderr=subprocess.PIPE, text=True
     ) as server:
         try:
-            (app,) = re.findall(r"http://127.0.0.1:\d+", server.stderr.readline())
-            assert post(app, f"{SMILE}/reviews", coder="ann", verdict="reject").ok and job.is_alive()
+            (site,) = re.findall(r"http://127.0.0.1:\d+", server.stderr.readline())
+            assert post(site, f"{SMILE}/reviews", coder="ann", verdict="reject").ok and job.is_alive()
         finally:
             server.kill()
     assert job.finish().error is None and [*faces(coded)] == [STERN]
@@ -120,7 +109,7 @@ def test_an_empty_lake_and_one_of_the_first_release_are_served_unchanged(tmp_pat
         parts = [
             f"faces/{face_id}{part}" for face_id in faces(lake) for part in ("", "/crop.jpg?landmarks=1", "/origin")
         ]
-        with served(lake) as app:
-            assert listed(app) == sorted(faces(lake))
-            assert [page for page in pages + parts if not requests.get(f"{app}/{page}").ok] == []
+        with served(lake) as site:
+            assert listed(site) == sorted(faces(lake))
+            assert [page for page in pages + parts if not requests.get(f"{site}/{page}").ok] == []
     assert not old.is_migrated()
