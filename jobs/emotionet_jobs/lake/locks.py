@@ -6,7 +6,7 @@ A run writes its file first and then looks for others, so of two that conflict a
 import random
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from emotionet_jobs.lake.commits import STAGING, Lake
@@ -27,18 +27,32 @@ def is_alive(lake: Lake, run: str) -> bool:
 
 @contextmanager
 def held(lake: Lake, name: str, waiting_for: str, shared: bool = False) -> Iterator[None]:
-    """Hold a lock, which is not re-entrant. A run that wants it alone goes before any that come later to share it."""
-    own = f"{name}.{'shared' if shared else 'sole'}.{lake.run}.{uuid.uuid4().hex[:8]}"
+    """Hold a lock, which is not re-entrant. Runs get it in the order in which their clocks say they came."""
+    ticket = f"{lake.run}.{time.time_ns():016x}{uuid.uuid4().hex[:8]}"
+    own, place = f"{name}.{'shared' if shared else 'sole'}.{ticket}", f"{name}.waiting.{ticket}"
     pauses = _pauses(waiting_for)
+
+    def is_ahead(other: str) -> bool:
+        earlier = other.startswith(f"{name}.waiting.") and other.split(".")[3] < ticket.split(".")[1]
+        return earlier or (other.startswith(f"{name}.sole.") and other != own)
+
     try:
         lake.storage.touch(f"{LOCKS}/{own}")
-        while _others(lake, f"{name}.sole.", own):
-            lake.storage.delete(f"{LOCKS}/{own}")
-            next(pauses)
-            while _others(lake, f"{name}.sole.", own):
-                next(pauses)
-            lake.storage.touch(f"{LOCKS}/{own}")
-        while not shared and _others(lake, f"{name}.shared.", own):
+        if _any_alive(lake, is_ahead):
+            # Without a place in the queue, a run that takes the lock again and again would keep this one out.
+            lake.storage.touch(f"{LOCKS}/{place}")
+            try:
+                while True:
+                    lake.storage.delete(f"{LOCKS}/{own}")
+                    next(pauses)
+                    while _any_alive(lake, is_ahead):
+                        next(pauses)
+                    lake.storage.touch(f"{LOCKS}/{own}")
+                    if not _any_alive(lake, is_ahead):
+                        break
+            finally:
+                lake.storage.delete(f"{LOCKS}/{place}")
+        while not shared and _any_alive(lake, lambda other: other.startswith(f"{name}.shared.")):
             next(pauses)
         yield
     finally:
@@ -56,8 +70,8 @@ def _names(lake: Lake) -> list[str]:
     return [name for entry in lake.storage.entries(LOCKS) if (name := entry.base_name).count(".") == 3]
 
 
-def _others(lake: Lake, prefix: str, own: str) -> bool:
-    return any(name.startswith(prefix) and name != own and is_alive(lake, name.split(".")[2]) for name in _names(lake))
+def _any_alive(lake: Lake, is_rival: Callable[[str], bool]) -> bool:
+    return any(is_rival(name) and is_alive(lake, name.split(".")[2]) for name in _names(lake))
 
 
 def _pauses(waiting_for: str) -> Iterator[None]:

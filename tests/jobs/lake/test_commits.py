@@ -133,3 +133,20 @@ def test_a_lock_has_one_sole_holder_or_any_number_that_share_it(empty):
         list(pool.map(hold, range(24)))
     assert len(met) == 24
     assert all(holders == [1] for holders in met if 1 in holders)
+
+
+def test_a_run_that_takes_a_lock_again_and_again_lets_a_waiting_one_in(empty):
+    order = []
+
+    def wait_for_it():
+        with runs.present(empty) as run, locks.held(run, "x", ""):
+            order.append("waiter")
+
+    with ThreadPoolExecutor(1) as pool:
+        with locks.held(empty, "x", ""):
+            waiter = pool.submit(wait_for_it)
+            while not any(".waiting." in entry.base_name for entry in empty.storage.entries(locks.LOCKS)):
+                assert not waiter.done()
+        with locks.held(empty, "x", ""):
+            order.append("again")
+    assert order == ["waiter", "again"]
