@@ -1,4 +1,4 @@
-"""Recall by kind of copy, and false merges, beside plain imagehash: python scripts/benchmarks/dedup.py ../shared/data
+"""Recall by kind of copy, and false merges, beside plain imagehash: python scripts/benchmarks/dedup.py DATA
 
 Photos and copies go through the real filter and dedup stages. A copy that is merged with another photo is
 named on standard error: the crawl has twins of its own, so look before calling it false.

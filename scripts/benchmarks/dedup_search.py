@@ -1,6 +1,6 @@
 """How candidate search scales, and what a large lake adds to a batch: python scripts/benchmarks/dedup_search.py
 
-With `../shared/data` as an argument, it times the whole dedup stage on real photos instead.
+With a folder that holds `crawl` as an argument, it times the whole dedup stage on real photos instead.
 """
 
 import statistics

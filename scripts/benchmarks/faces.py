@@ -1,4 +1,4 @@
-"""How many faces are found, and how well they are fitted: python scripts/benchmarks/detection.py ../shared/data
+"""How many faces are found, and how well they are fitted: python scripts/benchmarks/faces.py DATA
 
 `groups` scores real scenes against their labellers' boxes. `pasted`, `sheets` and `turned` put portraits at known
 places, and compare each mesh with that of the portrait alone. `portraits` counts the labelled faces that are found,

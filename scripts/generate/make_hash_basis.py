@@ -1,4 +1,4 @@
-"""Fit emotionet_udf/copies/hash-basis.npz: python scripts/generate/make_hash_basis.py ../shared/data/faces/labels.csv
+"""Fit emotionet_udf/copies/hash-basis.npz: python scripts/generate/make_hash_basis.py DATA/faces/labels.csv
 
 A new basis changes every hash, so it needs a new lake format.
 """

@@ -92,7 +92,8 @@ def test_json_keeps_every_kind_of_column_and_repeated_names():
 
 @pytest.mark.parametrize("style", ["table", "csv", "json"])
 def test_a_closed_pipe_ends_the_output_quietly(style):
-    code = f"import pyarrow, emotionet_jobs.output as o; o.print_table(pyarrow.table({{'n': range(10**5)}}), {style!r})"
+    code = "import pyarrow, emotionet_jobs.terminal.formats as o\n"
+    code += f"o.print_table(pyarrow.table({{'n': range(10**5)}}), {style!r})"
     with subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         process.stdout.readline()
         process.stdout.close()
