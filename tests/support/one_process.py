@@ -10,6 +10,7 @@ import typer
 from emotionet_jobs.cli.app import app
 from emotionet_jobs.cluster import session, tasks
 from emotionet_jobs.lake import locks
+from emotionet_jobs.lake.index import segments
 from emotionet_jobs.lake.storage import Disk
 from emotionet_schemas.errors import UserError
 
@@ -40,19 +41,17 @@ class _Rows(list):
 def install(monkeypatch):
     """Put plain loops in the place of Spark's tasks, and let a `Command` count its writes."""
 
-    def apply(spark, rows, function, schema, *_):
-        return pa.Table.from_pylist(list(function(iter(rows.to_pylist()))), schema)
+    def each(spark, function, items, *_):
+        return list(map(function, items))
 
     def apply_udf(spark, rows, udf, *_):
         return pa.Table.from_pandas(udf.func(rows.to_pandas()), preserve_index=False)
 
-    def over_range(spark, count, function, schema, *_):
-        return pa.Table.from_batches(function(iter(range(count))), schema)
-
     spark = SimpleNamespace(sparkContext=SimpleNamespace(defaultParallelism=1, broadcast=Broadcast, parallelize=_Rows))
     monkeypatch.setattr(session, "start", lambda *_: spark)
-    for function in (apply, apply_udf, over_range):
+    for function in (each, apply_udf):
         monkeypatch.setattr(tasks, function.__name__, function)
+    monkeypatch.setattr(segments, "LEAST_ROWS", 1)  # so that the smallest lake has an index
     for name in _WRITES:
         monkeypatch.setattr(Disk, name, _counted(getattr(Disk, name)))
     monkeypatch.setattr(locks, "_pauses", _noting(locks._pauses))

@@ -1,25 +1,74 @@
-"""Runs a bounded batch of thin rows through Python on Spark. Pixels never pass through the JVM."""
+"""Runs a bounded batch of thin rows through Python on Spark. Pixels never pass through the JVM.
+
+A job is a range of numbers, and its inputs are broadcast. So nothing is shuffled, and each task gets just the rows that
+are meant for it, on every version of Spark.
+"""
 
 import math
+import pickle
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import suppress
-from typing import Any
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
 from py4j.protocol import Py4JError
+from pyspark import Broadcast
+from pyspark.errors import PySparkRuntimeError
 from pyspark.sql import Column, DataFrame, SparkSession
-from pyspark.sql import functions as F
+from pyspark.sql.pandas.functions import pandas_udf
 from pyspark.sql.pandas.types import from_arrow_schema
 
-from emotionet_jobs.terminal import progress
-from emotionet_schemas.tables import numbered
+from emotionet_jobs.terminal import progress, stopping
 
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 Row = dict[str, Any]
 RowMap = Callable[[Iterator[Row]], Iterator[Row]]
 
 _POLL_SECONDS = 1.0
+_JOB_SECONDS = 0.3  # about what it costs to run a job at all
+_TASK_SECONDS = 1.0  # a shorter task is mostly overhead
+_BYTES_AN_IMAGE = 200_000  # take as long to decode as the rest of an image's work
+_PACK_ORDER = [("pack", "ascending"), ("pack_offset", "ascending")]
+
+
+def each(
+    spark: SparkSession, function: Callable[[Item], Result], items: Sequence[Item], label: str, total: int = 0
+) -> list[Result]:
+    """Call a function on each item, in a task of its own. The progress bar counts to `total`, or the items."""
+    if not items:
+        return []
+    with _broadcast(spark, [pickle.dumps(item) for item in items]) as given:
+
+        def run(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+            for number in [number for batch in batches for number in batch["id"].to_pylist()]:
+                result = pickle.dumps(function(pickle.loads(given.value[number])))
+                yield pa.record_batch([pa.array([result], pa.binary())], ["result"])
+
+        frame = spark.range(len(items), numPartitions=len(items)).mapInArrow(run, "result binary")
+        results = collect(frame, label, total or len(items))["result"]
+    return [pickle.loads(result.as_buffer()) for result in results]
+
+
+def spread(function: Callable[[Item], Result], items: Sequence[Item], seconds: float) -> list[Result]:
+    """Call a function on each item: on Spark if it is running and that is quicker. `seconds` is the work of all."""
+    spark = None
+    if seconds > 2 * _JOB_SECONDS and len(items) > 1:
+        with suppress(PySparkRuntimeError):
+            spark = SparkSession.active()
+    if spark is None:
+        return list(map(function, items))
+    cores = spark.sparkContext.defaultParallelism
+    count = min(len(items), 2 * cores, max(2, math.ceil(seconds / _TASK_SECONDS)))
+    hands = each(spark, lambda hand: list(map(function, hand)), [items[n::count] for n in range(count)], "")
+    return [hands[n % count][n // count] for n in range(len(items))]
 
 
 def apply(
@@ -28,24 +77,28 @@ def apply(
     """Run a generator that yields one row for each that it takes, and return the results in the rows' order."""
     if not rows.num_rows:
         return schema.empty_table()
-
-    def keeping_positions(taken: Iterator[Row]) -> Iterator[Row]:
-        inputs = sorted(taken, key=lambda row: row["position"])  # packs are then read from front to back
-        for row, result in zip(inputs, function(iter(inputs)), strict=True):
-            yield result | {"position": row["position"]}
-
-    frame = distribute(spark, numbered(rows), per_task)
-    mapped = map_rows(frame, keeping_positions, schema.append(pa.field("position", pa.int64())))
-    return collect(mapped, label, rows.num_rows).sort_by("position").drop_columns("position")
+    count = _task_count(spark, rows.num_rows, per_task)
+    hands = _in_pack_order(rows, count) if "pack" in rows.column_names else _dealt(rows.num_rows, count)
+    work = partial(_mapped, function, schema)
+    results = pa.concat_tables(each(spark, work, [rows.take(hand) for hand in hands], label, rows.num_rows))
+    return _restored(results, np.concatenate(hands))
 
 
 def apply_udf(
     spark: SparkSession, rows: pa.Table, udf: Callable[[Column], Column], label: str, per_task: int
 ) -> pa.Table:
-    """Run a UDF from a struct of the rows' columns to another, and return its fields in the rows' order."""
-    frame = distribute(spark, numbered(rows), per_task)
-    results = frame.select("position", udf(F.struct(*rows.column_names)).alias("result")).select("position", "result.*")
-    return collect(results, label, rows.num_rows).sort_by("position").drop_columns("position")
+    """Run a pandas UDF from a struct of pointers to another struct, and return its fields in the rows' order."""
+    order = pc.sort_indices(rows, _PACK_ORDER).to_numpy()
+    with _broadcast(spark, rows.take(order)) as given:
+
+        def look_up(numbers: pd.Series) -> pd.DataFrame:
+            frame: pd.DataFrame = given.value.take(numbers.to_numpy()).to_pandas()
+            return frame
+
+        declare: Any = pandas_udf  # its stubs lack the form that returns a struct
+        numbers = spark.range(rows.num_rows, numPartitions=_task_count(spark, rows.num_rows, per_task))
+        pointers = declare(look_up, from_arrow_schema(rows.schema))(numbers["id"])
+        return _restored(collect(numbers.select(udf(pointers).alias("row")).select("row.*"), label, len(rows)), order)
 
 
 def over_range(
@@ -56,51 +109,75 @@ def over_range(
     label: str,
     per_task: int,
 ) -> pa.Table:
-    """Run a generator on runs of the numbers below `count`, and return what it yields in order. Nothing is shuffled."""
-    cores = spark.sparkContext.defaultParallelism
-    numbers = spark.range(count, numPartitions=min(count, cores * math.ceil(count / per_task / cores)))
-
-    def run(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        return function(number for batch in batches for number in batch["id"].to_pylist())
-
-    return collect(numbers.mapInArrow(run, from_arrow_schema(schema)), label, count).cast(schema)
-
-
-def distribute(spark: SparkSession, rows: pa.Table, per_task: int) -> DataFrame:
-    """Spread rows evenly over tasks of about `per_task` rows at most, which fill whole rounds of the cores."""
-    cores = spark.sparkContext.defaultParallelism
-    tasks = max(1, min(rows.num_rows, cores * math.ceil(rows.num_rows / per_task / cores)))
-    # Dealt back and forth, since rows often come largest first.
-    turn = np.arange(rows.num_rows) % (2 * tasks)
-    dealt = rows.append_column("task", pa.array(np.minimum(turn, 2 * tasks - 1 - turn), pa.int32()))
-    return spark.createDataFrame(dealt).repartitionById(tasks, "task").drop("task")
-
-
-def map_rows(frame: DataFrame, function: RowMap, schema: pa.Schema) -> DataFrame:
-    """Apply a generator to each partition's rows, as dictionaries."""
-
-    def run(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        # Arrow, not pandas, where a nullable 64-bit integer would pass through a float.
-        rows = function(row for batch in batches for row in batch.to_pylist())
-        yield pa.RecordBatch.from_pylist(list(rows), schema)
-
-    return frame.mapInArrow(run, from_arrow_schema(schema))
+    """Run a generator on runs of the numbers below `count`, and return what it yields in order."""
+    tasks = _task_count(spark, count, per_task)
+    runs = [range(count * n // tasks, count * (n + 1) // tasks) for n in range(tasks)]
+    found = each(spark, lambda run: list(function(iter(run))), runs, label, count)
+    return pa.Table.from_batches([batch for batches in found for batch in batches], schema)
 
 
 def collect(frame: DataFrame, label: str, total: int) -> pa.Table:
-    """Run a plan whose result is bounded, with a progress bar over its `total` inputs."""
-    tracker, finished = frame.sparkSession.sparkContext.statusTracker(), threading.Event()
+    """Run a plan whose result is bounded and not empty, with a progress bar over its `total` inputs."""
+    context, group = frame.sparkSession.sparkContext, uuid.uuid4().hex
+    untyped: Any = frame  # Spark 3.5 has no `toArrow`, and the stubs lack the method that it calls
+    tracker, finished, stop = context.statusTracker(), threading.Event(), stopping.SIGNAL.get()
 
     def watch(update: Callable[[float], None]) -> None:
-        with suppress(Py4JError, OSError):  # if the JVM dies, the main thread says so
+        with suppress(Py4JError, OSError):  # if the JVM dies, the waiting thread says so
             while not finished.wait(_POLL_SECONDS):
-                stages = [tracker.getStageInfo(stage) for stage in tracker.getActiveStageIds()]
-                if stages and (stage := stages[-1]):
-                    update(total * stage.numCompletedTasks // stage.numTasks)
+                if stop.is_set():
+                    context.cancelJobGroup(group)
+                for job in filter(None, map(tracker.getJobInfo, tracker.getJobIdsForGroup(group))):
+                    if stage := tracker.getStageInfo(max(job.stageIds)):
+                        update(total * stage.numCompletedTasks // stage.numTasks)
 
+    stopping.check()
+    # Each stage has a pool, so that its short jobs do not queue behind another's long one.
+    pool = threading.current_thread().name
+    for name, value in {"jobGroup.id": group, "job.description": label, "scheduler.pool": pool}.items():
+        context.setLocalProperty(f"spark.{name}", value)
     with progress.bar(label, total) as update:
         threading.Thread(target=watch, args=[update], daemon=True).start()
         try:
-            return frame.toArrow()
+            return pa.Table.from_batches(untyped._collect_as_arrow())
         finally:
             finished.set()
+
+
+@contextmanager
+def _broadcast(spark: SparkSession, value: Any) -> Iterator[Broadcast[Any]]:
+    broadcast = spark.sparkContext.broadcast(value)
+    yield broadcast
+    broadcast.destroy()
+
+
+def _task_count(spark: SparkSession, rows: int, per_task: int) -> int:
+    """Return a number of tasks with at most `per_task` rows each, which fills whole rounds of the cores."""
+    cores = spark.sparkContext.defaultParallelism
+    return min(rows, cores * math.ceil(rows / per_task / cores))
+
+
+def _dealt(rows: int, tasks: int) -> list[NDArray[np.int64]]:
+    """Deal rows back and forth, since they often come largest first."""
+    turn = np.arange(rows) % (2 * tasks)
+    task = np.minimum(turn, 2 * tasks - 1 - turn)
+    return np.split(np.argsort(task, kind="stable"), np.cumsum(np.bincount(task))[:-1])
+
+
+def _in_pack_order(rows: pa.Table, tasks: int) -> list[NDArray[np.int64]]:
+    """Cut rows into runs of equal work, so that a task reads few packs, from front to back."""
+    order = pc.sort_indices(rows, _PACK_ORDER).to_numpy().astype(np.int64)
+    work = pc.fill_null(rows["pack_length"], 0).to_numpy()[order] + _BYTES_AN_IMAGE
+    middles = np.cumsum(work) - work / 2
+    return [
+        run for run in np.split(order, np.searchsorted(middles, np.arange(1, tasks) * work.sum() / tasks)) if len(run)
+    ]
+
+
+def _mapped(function: RowMap, schema: pa.Schema, rows: pa.Table) -> pa.Table:
+    given = rows.to_pylist()
+    return pa.Table.from_pylist([row for _, row in zip(given, function(iter(given)), strict=True)], schema)
+
+
+def _restored(results: pa.Table, order: NDArray[np.int64]) -> pa.Table:
+    return results.take(np.argsort(order))

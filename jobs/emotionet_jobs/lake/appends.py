@@ -7,6 +7,7 @@ from emotionet_crawler.failures import DEFERRED, OVER_LIMIT
 from emotionet_crawler.urls import HOST
 from emotionet_jobs.lake import chores, duckdb_views
 from emotionet_jobs.lake.commits import Lake
+from emotionet_jobs.lake.index import lookups
 from emotionet_schemas.statuses import IS_FLAGGED, Status
 from emotionet_schemas.tables import DOWNLOADS, SIGHTING_KEY, SIGHTINGS, conformed, numbered
 
@@ -58,8 +59,8 @@ NEW_SIGHTINGS_READS = {
     "downloads": ["url", "version", "status"],
     "tombstones": ["kind", "value"],
 }
+_EARLIER = ["url", "version", "attempt", "transient", "detail"]
 _NEW_DOWNLOADS = f"""
-    WITH earlier AS (SELECT * FROM downloads WHERE url IN (SELECT url FROM given))
     SELECT n.* EXCLUDE (position), coalesce(tried.attempts, 0) + if({IS_DEFERRAL}, 0, 1) AS attempt,
         n.url IN ({TOMBSTONED.format(rows="given")}) AS url_barred,
         coalesce(n.image_id IN (SELECT value FROM tombstones WHERE kind = 'image'), false) AS image_barred
@@ -91,8 +92,16 @@ def commit_sightings(lake: Lake, rows: pa.Table) -> int:
     """Add the sightings that the lake lacks, and return how many they were."""
     marks = rows["only_a_flag"] if "only_a_flag" in rows.column_names else pa.repeat(False, rows.num_rows)
     given = numbered(conformed(rows, SIGHTINGS).append_column("only_a_flag", marks))
-    query = f"{NEW_SIGHTINGS} ORDER BY position"
-    return lake.append("sightings", lambda: duckdb_views.select(lake, query, list(NEW_SIGHTINGS_READS), given=given))
+
+    def fresh() -> pa.Table:
+        known = {
+            table: lookups.rows(lake, table, "url", given["url"], NEW_SIGHTINGS_READS[table])
+            for table in ("sightings", "downloads")
+        }
+        known["tombstones"] = tombstones_of(lake, given)
+        return duckdb_views.select(lake, f"{NEW_SIGHTINGS} ORDER BY position", [], given=given, **known)
+
+    return lake.append("sightings", fresh)
 
 
 def commit_downloads(lake: Lake, rows: pa.Table) -> int:
@@ -103,20 +112,34 @@ def commit_downloads(lake: Lake, rows: pa.Table) -> int:
     """
     given = numbered(rows.select([name for name in rows.column_names if name != "attempt"]))
 
-    # Also for the rows that another run has settled, since their bytes are in this run's packs all the same.
-    if lake.numbers("tombstones") and duckdb_views.select(lake, _BARRED_BYTES, ["tombstones"], given=given).num_rows:
-        chores.add(lake, chores.SWEEP)
-
     def fresh() -> pa.Table:
-        new = duckdb_views.select(lake, _NEW_DOWNLOADS, ["downloads", "tombstones"], given=given)
-        if not pc.any(pc.or_(new["url_barred"], new["image_barred"])).as_py():
-            return new
+        tombstones = tombstones_of(lake, given)
+        # Also for the rows that another run has settled, since their bytes are in this run's packs all the same.
+        if len(tombstones) and len(duckdb_views.select(lake, _BARRED_BYTES, [], given=given, tombstones=tombstones)):
+            chores.add(lake, chores.SWEEP)
+        earlier = lookups.rows(lake, "downloads", "url", given["url"], _EARLIER)
+        new = duckdb_views.select(lake, _NEW_DOWNLOADS, [], given=given, earlier=earlier, tombstones=tombstones)
         # A URL that was barred while it was being fetched keeps its image's id, which leads the sweep to its copies.
-        gone = pc.or_(new["image_barred"], pc.and_(new["url_barred"], new["image_id"].is_null())).to_pylist()
-        rows = [row | FORGOTTEN if goes else row for row, goes in zip(new.to_pylist(), gone, strict=True)]
-        return pa.Table.from_pylist(rows, DOWNLOADS)
+        return as_forgotten(new, pc.or_(new["image_barred"], pc.and_(new["url_barred"], new["image_id"].is_null())))
 
     return lake.append("downloads", fresh)
+
+
+def as_forgotten(rows: pa.Table, is_gone: pa.ChunkedArray) -> pa.Table:
+    """Return rows of `downloads`, with nothing but their URLs left of those that are gone."""
+    rows = conformed(rows, DOWNLOADS)
+    for name, value in FORGOTTEN.items() if pc.any(is_gone).as_py() else ():
+        column = pc.if_else(is_gone, pa.scalar(value, rows[name].type), rows[name])
+        rows = rows.set_column(rows.column_names.index(name), name, column)
+    return rows
+
+
+def tombstones_of(lake: Lake, rows: pa.Table) -> pa.Table:
+    """Return the tombstones that may cover these rows, by their `url` or any `image_id`."""
+    names = [name for name in ("url", "image_id") if name in rows.column_names]
+    values = pa.chunked_array([chunk for name in names for chunk in rows[name].cast(pa.string()).chunks], pa.string())
+    asked = {"kind": ["domain"], "value": values}
+    return pa.concat_tables(lookups.rows(lake, "tombstones", *pair, ["kind", "value"]) for pair in asked.items())
 
 
 def unforgotten(lake: Lake, rows: pa.Table) -> tuple[pa.Table, pa.Table]:
@@ -124,10 +147,8 @@ def unforgotten(lake: Lake, rows: pa.Table) -> tuple[pa.Table, pa.Table]:
 
     Pass the barred ones to `commit_downloads` with any status, and it records them as forgotten.
     """
-    if not rows.num_rows or not lake.numbers("tombstones"):
+    if not len(tombstones := tombstones_of(lake, rows)):
         return rows, rows.slice(0, 0)
-    barred = set(
-        duckdb_views.select(lake, TOMBSTONED.format(rows="given"), ["tombstones"], given=rows)["url"].to_pylist()
-    )
-    urls = rows["url"].to_pylist()
-    return rows.filter([url not in barred for url in urls]), rows.filter([url in barred for url in urls])
+    barred = duckdb_views.select(lake, TOMBSTONED.format(rows="given"), [], given=rows, tombstones=tombstones)
+    is_barred = pc.is_in(rows["url"], barred["url"])
+    return rows.filter(pc.invert(is_barred)), rows.filter(is_barred)

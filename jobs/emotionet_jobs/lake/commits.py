@@ -10,11 +10,11 @@ import json
 import os
 import re
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, Protocol, TypeVar
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -22,17 +22,36 @@ import pyarrow.parquet as pq
 from emotionet_jobs.lake.storage import Storage, storage_at
 from emotionet_schemas.coding import coded_aus
 from emotionet_schemas.errors import UserError
-from emotionet_schemas.tables import FORMAT_VERSION, TABLES, conformed, tables
+from emotionet_schemas.tables import FORMAT_VERSION, PER_CODING, TABLES, conformed, tables
 
 MARKER = "emotionet-lake.json"
 STAGING = "_staging"
 SET_ASIDE = "_damaged"  # committed files that a repair could not read
 MODEL_FILES = "model_files"
+INDEX = "_index"  # derived files, which may be deleted at any time
 REPAIR_HINT = "`emotionet check --repair` mends what it can."
+_BY_NAME = ("annotations", *PER_CODING)  # their files are numbered for each model, or coding
 _COMMIT = re.compile(r"(?:(.+)-)?(\d{8})\.parquet")
+_DERIVED = re.compile(
+    r".*-(\d{8})-(\d{8})(?:\D.*)?"
+)  # a file of `INDEX`, and the range of commits that it is made from
 _AU_COLUMN = re.compile(r"au(\d+)")
 # In the marker, it says that every file has all of today's columns.
 COLUMNS = hashlib.sha256(repr({name: schema.names for name, schema in TABLES.items()}).encode()).hexdigest()[:16]
+
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class Spread(Protocol):
+    """Calls a function on each item, wherever that is quickest. `seconds` is about the work of all."""
+
+    def __call__(self, function: Callable[[Item], Result], items: Sequence[Item], seconds: float) -> list[Result]: ...
+
+
+def in_turn(function: Callable[[Item], Result], items: Sequence[Item], seconds: float) -> list[Result]:
+    return list(map(function, items))
 
 
 class Damaged(UserError):
@@ -52,6 +71,8 @@ class Lake:
 
     location: str
     run: str = ""  # names this run's staging folder and packs; see `runs.writing`
+    spread: Spread = field(default=in_turn, compare=False)
+    _counts: dict[tuple[str, str | None], int] = field(default_factory=dict, init=False, compare=False)
 
     @classmethod
     def open(cls, location: str | os.PathLike[str], create: bool = False) -> "Lake":
@@ -110,6 +131,8 @@ class Lake:
 
     def files(self, table: str) -> list[str]:
         """Return a table's committed files, relative to the lake. Raises `Damaged` at a hole in their numbers."""
+        if table not in _BY_NAME:
+            return [self.file(table, number) for number in self.numbers(table)]
         listed = self.listing(table).items()
         return [
             self.file(table, n, model_id) for model_id, found in listed for n in self._whole(table, model_id, found)
@@ -117,7 +140,19 @@ class Lake:
 
     def numbers(self, table: str, model_id: str | None = None) -> list[int]:
         """Return the numbers that are committed. Raises `Damaged` at a hole."""
-        return self._whole(table, model_id, self.listing(table).get(model_id, set()))
+        return list(range(self.count(table, model_id)))
+
+    def count(self, table: str, model_id: str | None = None) -> int:
+        """Return how many files are committed. A run lists a folder once, and then only looks past the last file."""
+        count = self._counts.get((table, model_id), 0)
+        if count and self.storage.exists(self.file(table, count - 1, model_id)):
+            while self.storage.exists(self.file(table, count, model_id)):
+                count += 1
+        else:
+            count = len(self._whole(table, model_id, self.listing(table).get(model_id, set())))
+        if self.run:
+            self._counts[table, model_id] = count
+        return count
 
     def _whole(self, table: str, model_id: str | None, found: set[int]) -> list[int]:
         numbers = range(max(found, default=-1) + 1)
@@ -139,9 +174,10 @@ class Lake:
         """Read one committed file. A column of its table that it lacks is null."""
         with self._parquet(name) as file:
             rows = file.read(columns, use_threads=False)
-        for field in TABLES.get(name.partition("/")[0], ()):
-            if field.name not in rows.column_names and (columns is None or field.name in columns):
-                rows = rows.append_column(field, pa.nulls(rows.num_rows, field.type))
+        present = set(rows.column_names)
+        for column in TABLES.get(name.partition("/")[0], ()):
+            if column.name not in present and (columns is None or column.name in columns):
+                rows = rows.append_column(column, pa.nulls(rows.num_rows, column.type))
         return rows
 
     def batches(self, name: str) -> Iterator[pa.RecordBatch]:
@@ -154,6 +190,10 @@ class Lake:
         """Return the columns that one committed file has."""
         with self._parquet(name) as file:
             return file.schema_arrow
+
+    def row_count(self, name: str) -> int:
+        with self._parquet(name) as file:
+            return int(file.metadata.num_rows)
 
     @contextmanager
     def _parquet(self, name: str) -> Iterator[pq.ParquetFile]:
@@ -176,7 +216,7 @@ class Lake:
         Return how many rows were committed.
         """
         while True:
-            number = len(self.numbers(table))
+            number = self.count(table)
             rows = fresh()
             if not rows.num_rows or self.publish(table, number, rows):
                 return int(rows.num_rows)
@@ -190,8 +230,18 @@ class Lake:
 
     def rewrite(self, name: str, rows: pa.Table) -> None:
         """Replace a committed file's rows. Only a run that is alone in the lake may."""
+        self.unindex(name)
         with self.replacing(name) as file:
             file.write(parquet_bytes(name.partition("/")[0], rows))
+
+    def unindex(self, name: str) -> None:
+        """Delete what is derived from a committed file, before that is replaced or deleted."""
+        table, number = name.partition("/")[0], int(name.removesuffix(".parquet")[-8:])
+        # An index of `duplicates` may carry columns of the same batch's `images`.
+        for folder in (f"{INDEX}/{each}" for each in [table, *["duplicates"] * (table == "images")]):
+            for entry in self.storage.entries(folder):
+                if (match := _DERIVED.fullmatch(entry.base_name)) and int(match[1]) <= number < int(match[2]):
+                    self.storage.delete(f"{folder}/{entry.base_name}")
 
     @contextmanager
     def replacing(self, name: str) -> Iterator[BinaryIO]:

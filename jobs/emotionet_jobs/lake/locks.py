@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from emotionet_jobs.lake.commits import STAGING, Lake
+from emotionet_jobs.terminal import stopping
 from emotionet_jobs.terminal.progress import say
 
 LOCKS = f"{STAGING}/locks"
@@ -78,6 +79,7 @@ def _pauses(waiting_for: str) -> Iterator[None]:
     """Sleep at each turn, for longer and longer, and at random so that two rivals do not keep meeting."""
     started, said = time.monotonic(), False
     while True:
+        stopping.check()
         waited = time.monotonic() - started
         if waited > _PATIENCE_SECONDS and not said:
             say(f"Waiting for {waiting_for}")

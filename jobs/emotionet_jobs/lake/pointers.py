@@ -1,12 +1,15 @@
 """Which bytes of the packs the tables point to."""
 
 from collections.abc import Collection, Iterator
+from functools import partial
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from emotionet_jobs.lake import duckdb_views, packs
 from emotionet_jobs.lake.commits import Lake
 
+_SECONDS_A_FILE, _FILES_A_ROUND = 0.01, 512
 _COLUMNS = "image_id, pack, pack_offset, pack_length"
 # For each table that has pointers, all of them.
 POINTERS = {
@@ -36,14 +39,22 @@ _WITH_STRAYS = f"""
 
 
 def loose(lake: Lake, names: Collection[str]) -> list[str]:
-    """Return those of these packs that no row points to."""
-    left = list(names)
-    for table, query in POINTERS.items():
-        if left:
-            given = pa.table({"pack": left})
-            found = duckdb_views.select(lake, f"FROM given ANTI JOIN ({query}) USING (pack)", [table], given=given)
-            left = found["pack"].to_pylist()
-    return left
+    """Return those of these packs that no row points to. The newest commits come first, and nearly always settle it."""
+    left = set(names)
+    for table in POINTERS if left else ():
+        folder = packs.ORIGINALS if table == "downloads" else packs.CROPS
+        files, count = lake.files(table), 1
+        while files and any(name.startswith(folder) for name in left):
+            found = lake.spread(partial(_packs_of, lake), files[-count:], _SECONDS_A_FILE * len(files[-count:]))
+            left.difference_update(*found)
+            files, count = files[:-count], min(2 * count, _FILES_A_ROUND)
+    return sorted(left)
+
+
+def _packs_of(lake: Lake, name: str) -> list[str]:
+    rows = lake.read(name, ["pack", "faces"] if name.startswith("images") else ["pack"])
+    of_faces = pc.struct_field(pc.list_flatten(rows["faces"]), "pack").chunks if "faces" in rows.column_names else []
+    return list(pa.chunked_array([*rows["pack"].chunks, *of_faces], pa.string()).unique().to_pylist())
 
 
 def with_strays(lake: Lake) -> Iterator[tuple[str, list[tuple[int, int]]]]:

@@ -5,16 +5,17 @@ from functools import partial
 
 import cv2
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyspark.sql import SparkSession
 
 from emotionet_jobs.cluster import tasks
 from emotionet_jobs.cluster.tasks import Row
-from emotionet_jobs.lake import duckdb_views
 from emotionet_jobs.lake.batches import NO_ORIGINAL
 from emotionet_jobs.lake.commits import Damaged, Lake
+from emotionet_jobs.lake.index import lookups
 from emotionet_jobs.lake.packs import BLOCK, CROPS, PackReader, PackWriter
 from emotionet_schemas.statuses import Status
-from emotionet_schemas.tables import FACE, IMAGES, numbered
+from emotionet_schemas.tables import FACE, IMAGES, POINTER
 from emotionet_udf import photos
 from emotionet_udf.faces import detection
 from emotionet_udf.faces.face import Face
@@ -28,15 +29,7 @@ _LEAST_BYTES_A_SECOND = 1 << 20  # of reading through a video, below which it co
 _GENERATION = 2  # raised when the detectors find other faces, so that `--redetect` knows what is outdated
 _MEASURES = [name for name in FACE.names if name in Face.__dataclass_fields__]
 
-# Exact copies stop here, before any decoding.
-_NEW_CONTENT = f"""
-    SELECT image_id, url, crawl_id, pack, pack_offset, pack_length FROM batch
-    WHERE status = '{Status.FETCHED}'
-        AND image_id NOT IN (SELECT image_id FROM images WHERE image_id IN (SELECT image_id FROM batch))
-    QUALIFY row_number() OVER (PARTITION BY image_id ORDER BY position) = 1
-    ORDER BY position
-"""
-
+_ORIGINAL = ["image_id", "url", "crawl_id", *POINTER.names]
 
 examine = partial(photos.examine, fingerprinted=True)
 
@@ -47,11 +40,19 @@ def stamp(detector: str) -> str:
 
 
 def new_content(lake: Lake, number: int) -> pa.Table:
-    """Return the originals that first came in one batch of `downloads`. All earlier batches must be filtered."""
-    with duckdb_views.connect(lake, []) as connection:
-        duckdb_views.register(connection, lake, "images", lake.files("images")[:number])
-        connection.register("batch", numbered(lake.read(lake.file("downloads", number))))
-        return connection.sql(_NEW_CONTENT).to_arrow_table()
+    """Return the originals that first came in one batch of `downloads`. Exact copies stop here, before any decoding."""
+    filtered = min(number, lake.count("images"))
+    batch = _fetched(lake, number)
+    known = lookups.rows(lake, "images", "image_id", batch["image_id"], ["image_id"], filtered)
+    under_way = (_fetched(lake, earlier).select(["image_id"]) for earlier in range(filtered, number))
+    ids = batch["image_id"].unique()
+    ids = ids.filter(pc.invert(pc.is_in(ids, pa.concat_tables([known, *under_way])["image_id"])))
+    return batch.take(pc.index_in(ids, batch["image_id"]))
+
+
+def _fetched(lake: Lake, number: int) -> pa.Table:
+    rows = lake.read(lake.file("downloads", number), [*_ORIGINAL, "status"])
+    return rows.filter(pc.equal(rows["status"], Status.FETCHED.value)).select(_ORIGINAL)
 
 
 def find_faces(spark: SparkSession, lake: Lake, originals: pa.Table, detector: str) -> pa.Table:

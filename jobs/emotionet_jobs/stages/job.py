@@ -1,12 +1,12 @@
 """What the stages of one command share: the lake, Spark, the models, and the damage that they have met."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import pyarrow as pa
 from pyspark.sql import SparkSession
 
-from emotionet_jobs.cluster import session
+from emotionet_jobs.cluster import session, tasks
 from emotionet_jobs.lake import duckdb_views
 from emotionet_jobs.lake.batches import NO_ORIGINAL
 from emotionet_jobs.lake.commits import REPAIR_HINT, Lake
@@ -25,6 +25,9 @@ class Job:
     master: str | None = None
     damaged: set[str] = field(default_factory=set)  # the images whose stored bytes could not be read
     _annotators: dict[str, Annotator] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.lake = replace(self.lake, spread=tasks.spread)
 
     @cached_property
     def spark(self) -> SparkSession:

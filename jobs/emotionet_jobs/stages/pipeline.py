@@ -6,6 +6,7 @@ from functools import cached_property, partial
 
 from emotionet_jobs.lake import batches, chores, models, runs
 from emotionet_jobs.lake.commits import Lake
+from emotionet_jobs.lake.index import lookups, segments
 from emotionet_jobs.lake.upkeep import forgetting, tombstones
 from emotionet_jobs.stages import rebuild
 from emotionet_jobs.stages.job import Job
@@ -13,6 +14,7 @@ from emotionet_jobs.stages.videos import VideoStage
 
 IMAGES_A_CORE = 2500  # a batch, which is what a crash can cost, then takes well under a minute
 MOST_IMAGES_A_BATCH = 100_000  # the driver holds a thin row for each
+INDEXES = [*lookups.INDEXES.values()]
 
 
 class Pipeline(Job):
@@ -31,6 +33,9 @@ class Pipeline(Job):
     def annotate(self) -> None:
         """Annotate with the chosen model, whichever that is at each batch, and then let the views show it."""
         self._in_steps(self._annotate_next)
+
+    def index(self) -> None:
+        self._in_steps(partial(segments.refresh, self.lake, INDEXES))
 
     def catch_up(self, detector: str) -> None:
         """Take all that is downloaded through the other stages."""
@@ -98,4 +103,4 @@ def opened(lake: Lake, master: str | None = None) -> Iterator[Pipeline]:
         pipeline = Pipeline(lake, master)
         pipeline.finish_chores()
         yield pipeline
-        pipeline.finish_chores()
+        pipeline.index()

@@ -83,6 +83,7 @@ def _annotate_again(job: Job, number: int, model_id: str) -> None:
     lacking = faces.filter(pa.array([key not in had for key in want], pa.bool_()))
     if lacking.num_rows and not _may_annotate(lake, model_id):
         for later in reversed(lake.numbers("annotations", model_id)[number:]):  # it catches up if it is chosen again
+            lake.unindex(lake.file("annotations", later, model_id))
             lake.storage.delete(lake.file("annotations", later, model_id))
     elif lacking.num_rows:
         new = job.annotator(model_id).annotate(lacking, job.damaged)

@@ -9,7 +9,7 @@ import pyarrow as pa
 from emotionet_crawler.settings import WebSettings
 from emotionet_crawler.urls import host_of
 from emotionet_jobs.lake import chores, duckdb_views, migration, models, numbering, packs, runs
-from emotionet_jobs.lake.commits import SET_ASIDE, Damaged, Lake
+from emotionet_jobs.lake.commits import INDEX, SET_ASIDE, Damaged, Lake
 from emotionet_jobs.lake.upkeep import integrity
 from emotionet_jobs.lake.upkeep.integrity import Commit
 from emotionet_jobs.stages import originals, rebuild
@@ -43,6 +43,7 @@ def repair(lake: Lake, settings: WebSettings, master: str | None = None) -> list
     with runs.present(lake) as lake:
         job = Pipeline(lake, master)
         with runs.alone(lake):
+            lake.storage.delete_folder(INDEX)
             found = integrity.damaged_commits(lake)
             for name in found.codings:  # the video is then coded again
                 lake.storage.delete(name)

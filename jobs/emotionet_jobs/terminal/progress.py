@@ -1,5 +1,6 @@
 """Messages and progress bars, all on standard error."""
 
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,6 +13,8 @@ from emotionet_jobs.terminal.formats import printable
 # Without markup, brackets in a file's name or a caption are printed as they are.
 console = Console(stderr=True, markup=False, highlight=False, emoji=False)
 _LOG_SECONDS = 30
+_COLUMNS = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
+_BARS, _DRAWING = Progress(*_COLUMNS, console=console, transient=True), threading.Lock()
 
 
 def say(message: str) -> None:
@@ -20,17 +23,29 @@ def say(message: str) -> None:
 
 @contextmanager
 def bar(label: str, total: int) -> Iterator[Callable[[float], None]]:
-    """Yield a function that takes how much is done. A log file gets a line now and then instead of a bar."""
-    columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
-    logged = time.monotonic()
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
-        task = progress.add_task(label, total=total)
+    """Yield a function that takes how much is done. A log file gets a line now and then instead of a bar.
 
-        def update(done: float) -> None:
-            nonlocal logged
-            progress.update(task, completed=done)
-            if not console.is_terminal and time.monotonic() - logged > _LOG_SECONDS:
-                logged = time.monotonic()
-                say(f"{label}: {done:,.0f} of {total:,}")
+    Bars of several threads stand one below the other. Work without a label has none.
+    """
+    logged, is_drawn = time.monotonic(), bool(label) and console.is_terminal
 
+    def update(done: float) -> None:
+        nonlocal logged
+        with _DRAWING:
+            if task in _BARS.task_ids:
+                _BARS.update(task, completed=done)
+        if label and not is_drawn and time.monotonic() - logged > _LOG_SECONDS:
+            logged = time.monotonic()
+            say(f"{label}: {done:,.0f} of {total:,}")
+
+    with _DRAWING:
+        task = _BARS.add_task(label, total=total, visible=is_drawn)
+        if is_drawn:
+            _BARS.start()
+    try:
         yield update
+    finally:
+        with _DRAWING:
+            _BARS.remove_task(task)
+            if is_drawn and not any(other.visible for other in _BARS.tasks):
+                _BARS.stop()

@@ -34,6 +34,7 @@ from emotionet_udf.spark import isolation
 Encoder = Callable[[Crop], bytes]
 Seen = tuple[bytes, Face | None] | str  # an image's hash and its labelled face, or why it cannot be read
 
+_PIECES_A_TASK = 4
 _PIECE, _SAMPLES_AT_ONCE = 200, 3000
 _VIDEO_PIECE = 5
 _MOST_AUGMENTED = 20_000  # a larger set has variety enough
@@ -122,10 +123,14 @@ def _find(spark: SparkSession, samples: Sequence[Sample], encode: Encoder, augme
     problems: Counter[str] = Counter()
     examples: dict[str, str] = {}
     done = 0
+
+    def describe(hand: list[Row]) -> pa.Table:
+        return pa.Table.from_pylist(list(_describe(encode, augment, iter(hand))), _FOUND)
+
     with progress.bar("describing faces", len(samples)) as update:
         while some := _next_round(pieces, cores):
-            frame = tasks.distribute(spark, pa.Table.from_pylist(some), per_task=4)
-            found = tasks.map_rows(frame, partial(_describe, encode, augment), _FOUND).toArrow()
+            count = min(len(some), cores * math.ceil(len(some) / _PIECES_A_TASK / cores))
+            found = pa.concat_tables(tasks.each(spark, describe, [some[n::count] for n in range(count)], ""))
             found = found.sort_by([("sample", "ascending"), ("copy", "ascending")])
             for row in found.select(["sample", "problem"]).drop_null().to_pylist():
                 problems[row["problem"]] += 1

@@ -5,6 +5,7 @@ import pyarrow as pa
 import pytest
 from PIL import Image
 
+from emotionet_jobs.cluster import session
 from emotionet_jobs.lake import appends, duckdb_views, runs
 from emotionet_jobs.lake.commits import Lake
 from emotionet_jobs.lake.packs import PackReader
@@ -110,7 +111,7 @@ def test_a_run_that_reads_forgotten_bytes_after_another_has_settled_them_keeps_n
         files = [(study.root / "b" / name) for name in ("same.jpg", "other.jpg")]
         versions = [f"{file.stat().st_size}-{file.stat().st_mtime_ns}" for file in files]
         pending = pa.table({"url": [file.as_uri() for file in files], "version": versions})
-        assert appends.commit_downloads(slow, folders.read(None, slow, pending)) == 1
+        assert appends.commit_downloads(slow, folders.read(session.start(), slow, pending)) == 1
     study.do("dedup")
     assert stored(study.lake) == {"H"}
 
