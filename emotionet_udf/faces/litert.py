@@ -1,6 +1,5 @@
-"""Runs the model files of the mediapipe wheel with LiteRT. mediapipe itself is never imported."""
+"""Runs MediaPipe's face networks, which ship in `networks/`, with LiteRT."""
 
-import importlib.util
 import os
 import threading
 from collections.abc import Sequence
@@ -9,10 +8,10 @@ from pathlib import Path
 
 import cv2
 
-from emotionet_schemas.errors import UserError
 from emotionet_udf.imaging.picture import Floats, Pixels
 from emotionet_udf.imaging.stderr import stderr_to
 
+NETWORKS = Path(__file__).with_name("networks")
 _FILE_IDENTIFIER = b"TFL3"
 
 
@@ -43,13 +42,8 @@ class Network:
 
 @cache
 def model_file(name: str) -> bytes:
-    """Return a model by its path under mediapipe's `modules`."""
-    spec = importlib.util.find_spec("mediapipe")
-    if spec is not None and spec.origin is not None:
-        path = Path(spec.origin).parent / "modules" / f"{name}.tflite"
-        if path.is_file():
-            return path.read_bytes()
-    raise UserError("the face networks are missing: install mediapipe==0.10.14")
+    """Return a model by its path under `networks/`."""
+    return (NETWORKS / f"{name}.tflite").read_bytes()
 
 
 def with_outputs(model: bytes, tensors: Sequence[int]) -> bytes:

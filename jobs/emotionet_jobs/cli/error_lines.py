@@ -1,7 +1,6 @@
 """One-line explanations of the failures that are no fault of this program."""
 
 import re
-import sys
 
 from emotionet_schemas.errors import UserError
 
@@ -19,11 +18,6 @@ def explain(error: Exception) -> str | None:
     library = type(error).__module__.partition(".")[0]
     if library == "py4j" and not hasattr(error, "java_exception"):
         return f"Spark's JVM has stopped. {_RESUME}"
-    if isinstance(error, ImportError) and "libGL" in str(error):
-        return (
-            f"OpenCV needs libGL ({error}). Install it (apt-get install libgl1 libglib2.0-0), or run: "
-            f"{sys.executable} -m pip install --force-reinstall --no-deps 'opencv-python-headless<5'"
-        )
     if library in ("py4j", "pyspark"):
         text = str(error)
         if raised := _RAISED_IN_WORKER.findall(text):
