@@ -21,7 +21,15 @@ PARTS = {
         "lake cluster",
         "terminal",
     ],
-    "emotionet_udf": ["spark ksda", "video", "photos learning", "recognition copies", "features", "faces", "imaging"],
+    "emotionet_udf": [
+        "spark ksda",
+        "video",
+        "photos learning",
+        "recognition copies",
+        "features",
+        "faces",
+        "imaging inference",
+    ],
     "emotionet_crawler": ["sources", "download vocabulary", "settings", "urls", "failures"],
 }
 CONFINED = {

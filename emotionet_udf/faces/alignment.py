@@ -32,12 +32,12 @@ class Aligned:
 
 def view_of(proposal: Proposal) -> Region:
     """Return the view in which the mesh first looks for a proposed face."""
-    return replace(proposal.region, side=mesh.MARGIN * proposal.region.side)
+    return proposal.region.scaled(mesh.MARGIN)
 
 
 def face_in(view: Region) -> Region:
     """Return the square that a face fills in the mesh's view of it."""
-    return replace(view, side=view.side / mesh.MARGIN)
+    return view.scaled(1 / mesh.MARGIN)
 
 
 def settle(picture: Picture, view: Region) -> mesh.Fit | None:
@@ -88,5 +88,6 @@ def align(picture: Picture, proposal: Proposal, view: Region, again: bool = True
 def _agree(fit: mesh.Fit, proposal: Proposal) -> bool:
     if proposal.points is None:
         return False
-    apart = np.linalg.norm(fit.in_image()[_FEATURES].mean(axis=1) - proposal.points[: len(_FEATURES)], axis=1)
-    return bool(apart.mean() < _MOST_APART * face_in(fit.region).side)
+    pairs = fit.points[_FEATURES].tolist()
+    apart = sum(abs((one + other) / 2 - point) for (one, other), point in zip(pairs, proposal.points, strict=False))
+    return bool(apart / len(pairs) < _MOST_APART * face_in(fit.region).side)

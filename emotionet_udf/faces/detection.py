@@ -61,16 +61,15 @@ def load_networks() -> None:
 
 def face_of(picture: Picture, fit: mesh.Fit, detector_score: float | None, confirmed: bool) -> Face:
     """Return the face that a mesh was fitted to."""
-    points, width, height = fit.in_image().T, picture.width, picture.height
-    left, top = (round(max(low, 0)) for low in points.min(axis=1).tolist())
-    right, bottom = (round(min(pair)) for pair in zip(points.max(axis=1).tolist(), (width, height), strict=True))
-    to_image = fit.region.to_image(CROP_SIZE)
-    corners = np.array([[0, 0, 1], [width, 0, 1], [width, height, 1], [0, height, 1]], np.float32)
-    outline = corners @ cv2.invertAffineTransform(to_image).T
-    maps = np.concatenate([layer.sum(axis=(0, 1)) / math.prod(layer.shape[:2]) for layer in fit.maps])
+    left, top, right, bottom = mesh.bounds(fit.points)
+    width, height, (corner, step) = picture.width, picture.height, fit.region.placing(CROP_SIZE)
+    left, top, right, bottom = map(round, (max(left, 0), max(top, 0), min(right, width), min(bottom, height)))
+    corners = [(point - corner) / step for point in (0, width, complex(width, height), complex(0, height))]
+    outline = np.array([(point.real, point.imag) for point in corners])
+    maps = np.concatenate([np.einsum("cyx->c", layer) / layer[0].size for layer in fit.maps])
     crop = Crop.of(fit.rgb, fit.landmarks, maps, outline)
     box = left, top, right - left, bottom - top
-    return Face(*box, *fit.pose(), detector_score, fit.score, confirmed, crop, to_image)
+    return Face(*box, *fit.pose(), detector_score, fit.score, confirmed, crop, fit.region.to_image(CROP_SIZE))
 
 
 @dataclass

@@ -1,17 +1,22 @@
 """MediaPipe's face mesh: 468 landmarks in 3D, and the head's pose."""
 
+import cmath
 import math
 from dataclasses import dataclass
 from functools import cache, cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from emotionet_udf.faces.face import CROP_SIZE, LANDMARKS
-from emotionet_udf.faces.litert import Network, model_file, with_outputs
+from emotionet_udf.faces.model_files import MESH
 from emotionet_udf.imaging.picture import Floats, Picture, Pixels, Region
+from emotionet_udf.inference.convnet import ConvNet
+from emotionet_udf.inference.layers import ModelFile
 
 MARGIN = 1.5  # the side of the network's view, in faces
-MAP_TENSORS = (113, 141)  # inner activations, 12 x 12 x 128 and 6 x 6 x 128, whose means tell drawings from photos
+_MAP_TENSORS = (113, 141)  # inner activations, 12 x 12 x 128 and 6 x 6 x 128, whose means tell drawings from photos
+_HEAD_TENSORS = {207: 213, 205: 210}  # from which, and in which, the last layers make the landmarks and the logit
 
 _EYE_CORNERS = (33, 263)
 _RIGHT_SIDE, _LEFT_SIDE = [33, 133, 234, 127], [263, 362, 454, 356]
@@ -26,7 +31,7 @@ class Fit:
     region: Region
     rgb: Pixels
     landmarks: Floats  # (468, 3), in pixels of the view
-    maps: list[Floats]  # (height, width, channels) for each of `MAP_TENSORS`
+    maps: list[Floats]  # (channels, height, width) for each of `_MAP_TENSORS`
     logit: float
 
     @property
@@ -34,34 +39,38 @@ class Fit:
         """The network's belief that the view holds a face."""
         return 0.5 + 0.5 * math.tanh(self.logit / 2)
 
-    def in_image(self) -> Floats:
-        """Return the (468, 2) landmarks in pixels of the original."""
-        return self._in_image.T
+    @cached_property
+    def points(self) -> NDArray[np.complex64]:
+        """The landmarks as x + iy, in pixels of the original."""
+        corner, step = self.region.placing(CROP_SIZE)
+        return self.landmarks[:, :2].view(np.complex64)[:, 0] * step + corner
 
     def next_region(self) -> Region:
         """Return the view that is centred on these landmarks, with the eyes level."""
         return self._next_region
 
     @cached_property
-    def _in_image(self) -> Floats:
-        """(2, 468), along which NumPy finds the extremes many times faster."""
-        matrix = self.region.to_image(CROP_SIZE)
-        return matrix[:, :2] @ self.landmarks[:, :2].T + matrix[:, 2:]
-
-    @cached_property
     def _next_region(self) -> Region:
-        points = self._in_image
-        dx, dy = (points[:, _EYE_CORNERS[1]] - points[:, _EYE_CORNERS[0]]).tolist()
-        angle = math.atan2(dy, dx)
-        cos, sin = math.cos(angle), math.sin(angle)
-        level = np.array([[cos, sin], [-sin, cos]], np.float32) @ points
-        (left, top), (right, bottom) = level.min(axis=1).tolist(), level.max(axis=1).tolist()
-        x, y = (left + right) / 2, (top + bottom) / 2
-        return Region(x * cos - y * sin, x * sin + y * cos, MARGIN * max(right - left, bottom - top), angle)
+        angle = cmath.phase(self.points.item(_EYE_CORNERS[1]) - self.points.item(_EYE_CORNERS[0]))
+        turn = cmath.rect(1, angle)
+        left, top, right, bottom = bounds(self.points * turn.conjugate())
+        centre = complex(left + right, top + bottom) / 2 * turn
+        return Region(centre.real, centre.imag, MARGIN * max(right - left, bottom - top), angle)
 
     def pose(self) -> tuple[float, float, float]:
         """Return degrees of yaw (to the image's right), pitch (up) and roll (clockwise)."""
         return pose(self.landmarks, self.region.angle)
+
+
+def bounds(points: NDArray[np.complex64]) -> tuple[float, float, float, float]:
+    """Return the left, top, right and bottom of some points."""
+    x, y = points.real, points.imag
+    return (
+        x.item(x.argmin()),
+        y.item(y.argmin()),
+        x.item(x.argmax()),
+        y.item(y.argmax()),
+    )  # far quicker than min and max
 
 
 def pose(landmarks: Floats, angle: float = 0.0) -> tuple[float, float, float]:
@@ -85,12 +94,17 @@ def _axes() -> Floats:
 
 
 @cache
-def _network() -> Network:
-    return Network(with_outputs(model_file("face_landmark/face_landmark"), MAP_TENSORS), low=0)
+def _network() -> tuple[ConvNet, list[tuple[Floats, Floats]]]:
+    """Return the network less its last layers, and their matrices and biases. Those span all that they are given."""
+    file = ModelFile(MESH)
+    heads = map(file.convolution, _HEAD_TENSORS.values())
+    matrices = [(weights.transpose(0, 3, 1, 2).reshape(len(bias), -1), bias) for weights, bias in heads]
+    return ConvNet(file.layers([*_HEAD_TENSORS, *_MAP_TENSORS]), low=0), matrices
 
 
 def fit(picture: Picture, region: Region) -> Fit:
     """Fit the mesh to one view."""
-    rgb = picture.view(region, CROP_SIZE)
-    landmarks, logit, *maps = _network()(rgb)
-    return Fit(region, rgb, landmarks.reshape(LANDMARKS, 3), maps, logit.item())
+    rgb, (network, heads) = picture.view(region, CROP_SIZE), _network()
+    outputs = network(rgb)
+    landmarks, logit = (matrix @ planes.ravel() + bias for (matrix, bias), planes in zip(heads, outputs, strict=False))
+    return Fit(region, rgb, landmarks.reshape(LANDMARKS, 3), outputs[len(heads) :], logit.item())

@@ -1,5 +1,6 @@
 """A decoded image, and square views of it at any place, size and angle."""
 
+import cmath
 import math
 from dataclasses import dataclass
 
@@ -30,13 +31,21 @@ class Region:
         x, y = left + size / 2 * (cos - sin), top + size / 2 * (sin + cos)
         return cls(x, y, size * math.hypot(cos, sin), math.atan2(sin, cos))
 
+    def scaled(self, factor: float) -> "Region":
+        return Region(self.x, self.y, factor * self.side, self.angle)
+
+    def placing(self, size: int) -> tuple[complex, complex]:
+        """Return the corner and the step: the point x + iy of a `size`-pixel view is `corner + step * (x + iy)`."""
+        side = cmath.rect(self.side, self.angle)
+        return complex(self.x, self.y) - side * (0.5 + 0.5j), side / size
+
     def to_image(self, size: int) -> Floats:
         """Return the (2, 3) matrix from a `size`-pixel view of this square to the original."""
-        cos, sin = self.side / size * math.cos(self.angle), self.side / size * math.sin(self.angle)
-        half = size / 2
-        return np.array(
-            [[cos, -sin, self.x - half * (cos - sin)], [sin, cos, self.y - half * (sin + cos)]], dtype=np.float32
-        )
+        return np.array(_matrix(*self.placing(size)), np.float32)
+
+
+def _matrix(corner: complex, step: complex) -> list[list[float]]:
+    return [[step.real, -step.imag, corner.real], [step.imag, step.real, corner.imag]]
 
 
 class Picture:
@@ -55,16 +64,16 @@ class Picture:
     def view(self, region: Region, size: int, repeat_edge: bool = True) -> Pixels:
         """Return a region as (size, size, 3) pixels. Beyond the picture, its edge is repeated, or all is black."""
         border = cv2.BORDER_REPLICATE if repeat_edge else cv2.BORDER_CONSTANT
-        return self._sample(region.to_image(size).astype(np.float64), (size, size), border)
+        return self._sample(*region.placing(size), (size, size), border)
 
     def window(self, left: float, top: float, step: float, shape: tuple[int, int]) -> Pixels:
         """Return (height, width, 3) pixels that each span `step` of the original. Beyond the picture is black."""
-        return self._sample(np.array([[step, 0, left], [0, step, top]]), shape, cv2.BORDER_CONSTANT)
+        return self._sample(complex(left, top), step, shape, cv2.BORDER_CONSTANT)
 
-    def _sample(self, to_image: NDArray[np.float64], shape: tuple[int, int], border: int) -> Pixels:
-        pixels, step = self._no_finer_than(math.hypot(*to_image[:, 0]))
-        matrix = to_image / step
-        matrix[:, 2] += (matrix[:, 0] + matrix[:, 1]) / 2 - 0.5  # OpenCV puts whole numbers at pixel centres
+    def _sample(self, corner: complex, step: complex, shape: tuple[int, int], border: int) -> Pixels:
+        pixels, span = self._no_finer_than(abs(step))
+        centre = 0.5 + 0.5j  # OpenCV puts whole numbers at pixel centres
+        matrix = np.array(_matrix((corner + step * centre) / span - centre, step / span))
         flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
         return np.asarray(cv2.warpAffine(pixels, matrix, shape[::-1], flags=flags, borderMode=border))
 

@@ -132,11 +132,11 @@ def test_a_portrait_anywhere_in_a_scene_is_found_once_and_fitted_as_on_its_own()
 def test_a_poor_proposal_gives_the_right_mesh_or_none(shift, zoom):
     picture, (face,) = Picture.of(np.asarray(photo("hopper"))), faces_of(photo("hopper"))
     region = Region(*np.add(centre(face), np.multiply(shift, face.height)), zoom * face.width)
-    proposal = Proposal(region, 0.9, np.tile([region.x, region.y], (6, 1)))
+    proposal = Proposal(region, 0.9, [complex(region.x, region.y)] * 6)
     aligned = alignment.align(picture, proposal, alignment.view_of(proposal))
     assert aligned or zoom != 1 or max(map(abs, shift)) > 0.2
     if aligned:
-        assert np.linalg.norm(aligned.fit.in_image() - landmarks(face), axis=1).mean() < MISFIT * face.height
+        assert np.abs(aligned.fit.points - landmarks(face) @ (1, 1j)).mean() < MISFIT * face.height
 
 
 @pytest.mark.parametrize("name", ["collins", "hopper"])
