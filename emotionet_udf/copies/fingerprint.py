@@ -6,17 +6,22 @@ import numpy as np
 from emotionet_udf.copies import hashes
 from emotionet_udf.copies.thumbnail import SIZE, Thumbnail, frame
 from emotionet_udf.faces.face import Face
-from emotionet_udf.imaging.picture import Picture, Pixels
+from emotionet_udf.imaging.picture import Floats, Picture, Pixels
 
 _MOST_FACES = 3
 
 
 def fingerprint(picture: Picture, faces: list[Face]) -> bytes:
     """Return the hash of the whole picture, then those of its largest faces, which survive crops and borders."""
+    found = vectors(picture, faces)
+    return hashes.of(found, np.arange(found.shape[1]) == 0).tobytes()
+
+
+def vectors(picture: Picture, faces: list[Face]) -> Floats:
+    """Return the (2, views, 24) vectors that `fingerprint` hashes."""
     largest = sorted(faces, key=lambda face: -face.height)[:_MOST_FACES]
     views = [_shrunk(picture.grey(SIZE)), *(face_view(picture, face) for face in largest)]
-    whole = np.arange(len(views)) == 0
-    return hashes.of(hashes.project(np.array([hashes.spectrum(view) for view in views]), whole), whole).tobytes()
+    return hashes.project(np.array([hashes.spectrum(view) for view in views]), np.arange(len(views)) == 0)
 
 
 def thumbnail(picture: Picture, faces: list[Face]) -> bytes:

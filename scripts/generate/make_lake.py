@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from support.made_up_lake import make_lake
+from support.made_up_lake import SHIPPED, make_lake
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
@@ -11,4 +11,5 @@ if __name__ == "__main__":
     parser.add_argument("--faces", type=int, default=1_000_000, help="the least number of rows of `expressions`")
     parser.add_argument("--batch", type=int, default=5000, help="URLs in one commit")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--photos", type=Path, nargs="+", default=SHIPPED, help="those that the pointers lead to")
     make_lake(**vars(parser.parse_args()))
