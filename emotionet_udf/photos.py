@@ -11,6 +11,7 @@ from emotionet_schemas.coding import coding as columns_of
 from emotionet_schemas.statuses import Status
 from emotionet_schemas.tables import FACE
 from emotionet_udf.copies import fingerprint
+from emotionet_udf.copies.phash import phash
 from emotionet_udf.faces import detection
 from emotionet_udf.faces.face import Face
 from emotionet_udf.imaging.decoding import BadImage
@@ -34,6 +35,7 @@ class ImageFaces:
     height: int | None = None
     fingerprint: bytes | None = None  # with `thumbnail`, what a lake finds the image's copies by
     thumbnail: bytes = b""
+    phash: str | None = None
     labels: Row = field(default_factory=dict)  # the caller's own columns, which `Coder` puts into each row
 
 
@@ -48,7 +50,8 @@ def examine(data: bytes, detector: str = detection.BLAZEFACE, fingerprinted: boo
     found = dict(enumerate(faces)), Status.FACES, None, picture.width, picture.height
     if not fingerprinted:
         return ImageFaces(*found)
-    return ImageFaces(*found, fingerprint.fingerprint(picture, faces), fingerprint.thumbnail(picture, faces))
+    evidence = fingerprint.fingerprint(picture, faces), fingerprint.thumbnail(picture, faces), phash(picture)
+    return ImageFaces(*found, *evidence)
 
 
 @dataclass(frozen=True)

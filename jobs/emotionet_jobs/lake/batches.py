@@ -14,10 +14,10 @@ NO_ORIGINAL = "its stored bytes are damaged or gone: see `emotionet check`"  # a
 def kept_faces(lake: Lake, number: int) -> pa.Table:
     """Return the faces of a batch that are to be annotated: those of the images that are no copy of another."""
     query = """
-        SELECT image_id, url, crawl_id, unnest(faces, recursive := true) FROM batch
+        SELECT image_id, url, crawl_id, phash, unnest(faces, recursive := true) FROM batch
         WHERE image_id NOT IN (SELECT image_id FROM copies) ORDER BY position
     """
-    batch = lake.read(lake.file("images", number), ["image_id", "url", "crawl_id", "faces"])
+    batch = lake.read(lake.file("images", number), ["image_id", "url", "crawl_id", "phash", "faces"])
     copies = lake.read(lake.file("duplicates", number))
     return duckdb_views.select(lake, query, [], batch=numbered(batch), copies=copies)
 

@@ -27,6 +27,7 @@ from emotionet_udf.spark.isolation import SECONDS_A_ROW, Crashed, examine_guarde
 _IMAGES_A_TASK = 300
 _LEAST_BYTES_A_SECOND = 1 << 20  # of reading through a video, below which it counts as hung
 _GENERATION = 2  # raised when the detectors find other faces, so that `--redetect` knows what is outdated
+_FINDINGS = ("status", "detail", "width", "height", "fingerprint", "phash")
 _MEASURES = [name for name in FACE.names if name in Face.__dataclass_fields__]
 
 _ORIGINAL = ["image_id", "url", "crawl_id", *POINTER.names]
@@ -88,7 +89,7 @@ def _filter(
                 for index, face in found.faces.items()
             ]
             row["faces"] = faces
-            row |= {name: getattr(found, name) for name in ("status", "detail", "width", "height", "fingerprint")}
+            row |= {name: getattr(found, name) for name in _FINDINGS}
             yield {**row, **crops.add(f"{image_id}.thumbnail", found.thumbnail)} if faces else row
 
 
