@@ -82,6 +82,7 @@ IMAGES = pa.schema(
         *POINTER,
         ("detector", _TEXT),  # its name and generation; null for the first generation
         ("video", pa.struct([("seconds", pa.float64()), ("frames", _INT), ("seekable", _FLAG)])),
+        ("phash", _TEXT),
     ]
 )
 
@@ -91,7 +92,7 @@ DUPLICATES = pa.schema(_texts("image_id", "duplicate_of", "detail"))
 
 def annotations(aus: Iterable[int] = ()) -> pa.Schema:
     """Return the columns of `annotations` under a model that knows these AUs."""
-    return pa.schema([*_texts("image_id", "url", "crawl_id", "model_id"), *FACE, *coding(aus)])
+    return pa.schema([*_texts("image_id", "url", "crawl_id", "model_id"), *FACE, *coding(aus), ("phash", _TEXT)])
 
 
 # What the user has said of a local file. The highest `sequence` holds. `default_baseline` is that of `--baseline`.

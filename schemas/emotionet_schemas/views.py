@@ -23,7 +23,7 @@ CREDIT = ("licence", "licence_url", "author", "page", "caption", "source")
 # The senses of one word, such as happiness.n.01 and happiness.n.02, are one word.
 CONCEPT_WORD = "replace(regexp_replace(concept, '[.][a-z][.][0-9]+$', ''), '_', ' ')"
 
-_FACE = ("face_id", "image_id", "url", "x", "y", "width", "height", "yaw", "pitch", "roll", "viola_jones")
+_FACE = ("face_id", "image_id", "url", "x", "y", "width", "height", "yaw", "pitch", "roll", "viola_jones", "phash")
 # Rows of lake format 1 have no `prototype`, and their `emotion` is one.
 PROTOTYPE = "coalesce(a.prototype, CASE WHEN a.basic_emotion IS NULL THEN a.emotion END)"
 _DERIVED = {"prototype": f"{PROTOTYPE} AS prototype"}
