@@ -1,14 +1,20 @@
 import io
+import shutil
 
 import imagehash
 import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
+from emotionet_jobs.lake.commits import Lake
+from emotionet_jobs.lake.packs import PackReader
+from emotionet_schemas.tables import POINTER
 from emotionet_udf.copies.phash import phash
 from emotionet_udf.imaging.decoding import decode
 from emotionet_udf.imaging.picture import Picture
 from support import copies
+from support.answers import ask
+from support.launch import FROZEN
 from support.verdicts import COLLINS, HOPPER, ROCKET
 
 
@@ -39,3 +45,15 @@ def test_a_jpeg_that_is_decoded_smaller_has_the_hash_of_its_full_size(size):
     data = copies.jpeg(HOPPER.resize(size))
     assert decode(data).reduction > 1
     assert phash(decode(data)) == str(imagehash.phash(Image.open(io.BytesIO(data))))
+
+
+def test_expressions_shows_it_and_an_old_lake_gets_it_from_redetect(study):
+    lake = Lake.open(shutil.copytree(FROZEN / "lake", study.lake))
+    assert ask(lake, "SELECT phash FROM expressions") == [(None,), (None,)]
+    study.do("run", "--redetect")
+    rows = ask(lake, "SELECT phash, pack, pack_offset, pack_length FROM expressions JOIN downloads USING (image_id)")
+    assert len(rows) >= 2
+    with PackReader(lake) as packs:
+        for stored, *pointer in rows:
+            original = io.BytesIO(packs.read(dict(zip(POINTER.names, pointer, strict=True))))
+            assert stored == str(imagehash.phash(Image.open(original)))
