@@ -84,6 +84,8 @@ def check(
     deleted = f" No longer stored: {_count(found.deleted, 'original')}." if found.deleted else ""
     state = "sound again" if lost else "whole"
     say(f"The lake is {state}. Verified {found.members:,} originals, crops and thumbnails.{deleted}")
+    if found.waiting:
+        say(f"A crawl's journal holds {_count(found.waiting, 'more download')}, which it or the next run commits.")
 
 
 def _say_faults(word: str, found: "Findings") -> None:

@@ -59,15 +59,22 @@ NEW_SIGHTINGS_READS = {
     "downloads": ["url", "version", "status"],
     "tombstones": ["kind", "value"],
 }
-_EARLIER = ["url", "version", "attempt", "transient", "detail"]
+_EARLIER = ["url", "version", "attempt", "transient", "detail", "fetched_at"]
 _NEW_DOWNLOADS = f"""
     SELECT n.* EXCLUDE (position), coalesce(tried.attempts, 0) + if({IS_DEFERRAL}, 0, 1) AS attempt,
         n.url IN ({TOMBSTONED.format(rows="given")}) AS url_barred,
         coalesce(n.image_id IN (SELECT value FROM tombstones WHERE kind = 'image'), false) AS image_barred
     FROM (SELECT * FROM given QUALIFY row_number() OVER (PARTITION BY url, version ORDER BY position) = 1) n
     ANTI JOIN (SELECT url, version FROM earlier WHERE {IS_FINAL}) e ON e.url = n.url AND e.version = n.version
+    ANTI JOIN earlier same ON same.url = n.url AND same.version = n.version AND same.fetched_at = n.fetched_at
     LEFT JOIN (SELECT url, max(attempt) AS attempts FROM earlier GROUP BY url) tried ON tried.url = n.url
     ORDER BY position
+"""
+_STEP = ("source", "endpoint", "keyword", "concept", "cursor", "status", "detail")
+_NEW_STEPS = f"""
+    SELECT * FROM given n
+    ANTI JOIN searches s ON {" AND ".join(f"s.{name} IS NOT DISTINCT FROM n.{name}" for name in _STEP)}
+    ORDER BY keyword, concept
 """
 _BARRED_BYTES = f"""
     SELECT url FROM given WHERE image_id IN (SELECT value FROM tombstones WHERE kind = 'image')
@@ -90,22 +97,28 @@ def commit_concepts(lake: Lake, rows: pa.Table) -> int:
 
 def commit_sightings(lake: Lake, rows: pa.Table) -> int:
     """Add the sightings that the lake lacks, and return how many they were."""
+    return lake.append("sightings", lambda: new_sightings(lake, rows))
+
+
+def new_sightings(lake: Lake, rows: pa.Table, stop: int | None = None) -> pa.Table:
+    """Return the sightings that the lake lacks, or its commits of sightings before `stop` do."""
     marks = rows["only_a_flag"] if "only_a_flag" in rows.column_names else pa.repeat(False, rows.num_rows)
     given = numbered(conformed(rows, SIGHTINGS).append_column("only_a_flag", marks))
+    known = {
+        table: lookups.rows(lake, table, "url", given["url"], NEW_SIGHTINGS_READS[table], end)
+        for table, end in {"sightings": stop, "downloads": None}.items()
+    }
+    known["tombstones"] = tombstones_of(lake, given)
+    return duckdb_views.select(lake, f"{NEW_SIGHTINGS} ORDER BY position", [], given=given, **known)
 
-    def fresh() -> pa.Table:
-        known = {
-            table: lookups.rows(lake, table, "url", given["url"], NEW_SIGHTINGS_READS[table])
-            for table in ("sightings", "downloads")
-        }
-        known["tombstones"] = tombstones_of(lake, given)
-        return duckdb_views.select(lake, f"{NEW_SIGHTINGS} ORDER BY position", [], given=given, **known)
 
-    return lake.append("sightings", fresh)
+def commit_searches(lake: Lake, rows: pa.Table) -> int:
+    """Add steps of searches. A search that fails as it did last time adds nothing to the record."""
+    return lake.append("searches", lambda: duckdb_views.select(lake, _NEW_STEPS, ["searches"], given=rows))
 
 
 def commit_downloads(lake: Lake, rows: pa.Table) -> int:
-    """Add one batch, less the URLs that another run has settled, and return its size.
+    """Add one batch, less the URLs that another run has settled and the attempts that are on record. Return its size.
 
     Earlier rows take precedence among copies. `attempt` is numbered here, and a row that a tombstone covers
     becomes `forgotten`.

@@ -60,6 +60,11 @@ def held(lake: Lake, name: str, waiting_for: str, shared: bool = False) -> Itera
         lake.storage.delete(f"{LOCKS}/{own}")
 
 
+def is_claimed(lake: Lake, name: str) -> bool:
+    """Tell whether some run holds a lock by itself, or waits only for those who share it."""
+    return _any_alive(lake, lambda other: other.startswith(f"{name}.sole."))
+
+
 def release_all(lake: Lake, run: str) -> None:
     """Delete the locks of a dead run."""
     for name in _names(lake):

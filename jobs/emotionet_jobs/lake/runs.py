@@ -1,7 +1,8 @@
 """A run is one process that writes to a lake. It works in steps, and removes what dead runs left behind.
 
-A step writes packs and commits the rows that point into them. Steps of different runs overlap freely. Whatever
-replaces committed files waits until no step is under way, so it never meets bytes that are about to be committed.
+A step writes packs and commits the rows that point into them, or notes them in its run's journal. Steps of different
+runs overlap freely. Whatever replaces committed files waits until no step is under way and commits every journal, so
+it never meets bytes that are about to be committed.
 """
 
 import uuid
@@ -12,6 +13,7 @@ from dataclasses import replace
 from emotionet_jobs.lake import locks, migration, numbering, packs, pointers
 from emotionet_jobs.lake.codings import STRETCHES
 from emotionet_jobs.lake.commits import MODEL_FILES, STAGING, Lake
+from emotionet_jobs.lake.crawls import journal
 from emotionet_jobs.lake.packs import CROPS, ORIGINALS
 from emotionet_schemas.errors import UserError
 from emotionet_schemas.tables import TABLES
@@ -56,9 +58,30 @@ def step(lake: Lake) -> AbstractContextManager[None]:
     return locks.held(lake, "work", "another command that is rewriting this lake", shared=True)
 
 
-def alone(lake: Lake) -> AbstractContextManager[None]:
-    """Enclose the replacing of committed files."""
-    return locks.held(lake, "work", "the other runs on this lake to finish their batches")
+@contextmanager
+def alone(lake: Lake, damaged: bool = False) -> Iterator[None]:
+    """Enclose the replacing of committed files. In a `damaged` lake, `empty_journals` is left to the caller."""
+    with locks.held(lake, "work", "the other runs on this lake to finish their batches"):
+        if not damaged:
+            empty_journals(lake)
+        yield
+
+
+def is_awaited(lake: Lake) -> bool:
+    """Tell whether some run wants to be alone, so that a long step should end."""
+    return locks.is_claimed(lake, "work")
+
+
+def commit_journals(lake: Lake) -> None:
+    """Commit what waits in any run's journal, in a step."""
+    journal.commit(lake, names(lake))
+
+
+def empty_journals(lake: Lake) -> None:
+    """Leave no row or URL of a crawl outside the tables. The run must be alone in the lake."""
+    commit_journals(lake)
+    for run in names(lake):
+        journal.clear(lake, run)
 
 
 def names(lake: Lake) -> list[str]:
@@ -70,7 +93,7 @@ def names(lake: Lake) -> list[str]:
 
 
 def tidy_dead(lake: Lake) -> None:
-    """Delete the staging of dead runs, and those of their packs that no row points to."""
+    """Commit the journals of dead runs. Then delete their staging, and those of their packs that no row points to."""
     for run in names(lake):
         if not locks.is_alive(lake, run):
             _delete_loose_packs(lake, run)
@@ -80,6 +103,7 @@ def tidy_dead(lake: Lake) -> None:
 
 
 def _delete_loose_packs(lake: Lake, run: str) -> None:
+    journal.commit(lake, [run])
     for pack in pointers.loose(lake, packs.sizes(lake, [f"{ORIGINALS}/{run}", f"{CROPS}/{run}"])):
         lake.storage.delete(pack)
 

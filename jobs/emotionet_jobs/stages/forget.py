@@ -30,6 +30,7 @@ class Forgotten:
 def forget(lake: Lake, wanted: Sequence[Target], master: str | None = None) -> Forgotten:
     with runs.writing(lake) as lake:
         with runs.step(lake):
+            runs.commit_journals(lake)
             (before,) = _counts(lake, _URLS, "downloads")
             unmatched = tombstones.commit(lake, wanted)
             images, faces, videos = _counts(lake, _FACES, "images", "duplicates", "tombstones")

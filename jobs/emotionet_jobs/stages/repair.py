@@ -13,6 +13,7 @@ from emotionet_jobs.lake.commits import INDEX, SET_ASIDE, Damaged, Lake
 from emotionet_jobs.lake.upkeep import integrity
 from emotionet_jobs.lake.upkeep.integrity import Commit
 from emotionet_jobs.stages import originals, rebuild
+from emotionet_jobs.stages.crawl.web import alone_on_the_web
 from emotionet_jobs.stages.job import Job
 from emotionet_jobs.stages.pipeline import Pipeline
 from emotionet_jobs.terminal import progress
@@ -42,13 +43,14 @@ def repair(lake: Lake, settings: WebSettings, master: str | None = None) -> list
     """Mend a lake, and return what is lost for good. What a further check still finds is lost too."""
     with runs.present(lake) as lake:
         job = Pipeline(lake, master)
-        with runs.alone(lake):
+        with alone_on_the_web(lake), runs.alone(lake, damaged=True):
             lake.storage.delete_folder(INDEX)
             found = integrity.damaged_commits(lake)
             for name in found.codings:  # the video is then coded again
                 lake.storage.delete(name)
             lost = list(_replace_commits(lake, found.commits))
             migration.migrate(lake)
+            runs.empty_journals(lake)
             lost += _mend_bytes(job, settings)
     with runs.writing(lake) as lake, suppress(Damaged):  # the model is lost, which a check says
         job = Pipeline(lake, master)
@@ -60,7 +62,7 @@ def repair(lake: Lake, settings: WebSettings, master: str | None = None) -> list
 def redetect(job: Pipeline, detector: str, settings: WebSettings) -> None:
     """Find the faces again in every image that was not filtered by today's form of this detector."""
     lake, without = job.lake, 0
-    with runs.alone(lake):
+    with alone_on_the_web(lake), runs.alone(lake):
         numbers = lake.numbers("images")
         for number in numbers:
             if images := rebuild.outdated(lake, number, detector):

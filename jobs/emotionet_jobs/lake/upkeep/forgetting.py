@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from emotionet_jobs.lake import appends, codings, duckdb_views, packs, pointers, runs
 from emotionet_jobs.lake.appends import FORGOTTEN, TOMBSTONED
 from emotionet_jobs.lake.commits import SET_ASIDE, Lake
+from emotionet_jobs.lake.crawls import backlog
 from emotionet_jobs.lake.reviews import ledger
 from emotionet_schemas.statuses import Status
 from emotionet_schemas.tables import DOWNLOADS, GROWING
@@ -50,6 +51,7 @@ def sweep(lake: Lake) -> None:
             lake.storage.delete(pack)
     with duckdb_views.connect(lake, ["sightings", "downloads", "tombstones"]) as connection:
         images, versions = (connection.sql(query).to_arrow_table() for query in (_IMAGES, _VERSIONS))
+    backlog.drop(lake, versions)
     for table in BY_IMAGE:
         with ledger.lock(lake) if table == GROWING else nullcontext():  # coders do not wait for a run that is alone
             drop(lake, table, ["image_id"], lambda rows: pc.is_in(rows["image_id"], images["value"]))

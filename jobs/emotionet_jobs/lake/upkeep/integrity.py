@@ -13,6 +13,7 @@ import duckdb
 from emotionet_jobs.lake import chores, codings, duckdb_views, models, numbering, runs
 from emotionet_jobs.lake.batches import NO_ORIGINAL, examined_images, face_keys, kept_faces
 from emotionet_jobs.lake.commits import Damaged, Lake
+from emotionet_jobs.lake.crawls import journal
 from emotionet_jobs.lake.packs import PackReader
 from emotionet_jobs.terminal import progress
 from emotionet_schemas.statuses import Status
@@ -40,6 +41,7 @@ class Findings:
     unswept: bool = False  # a tombstone covers something that is still there
     members: int = 0  # how many were verified
     deleted: int = 0  # originals that were deleted to save space, which is no fault
+    waiting: int = 0  # downloads in the journals of crawls
 
     def add(self, other: "Findings") -> None:
         self.faults.update(other.faults)
@@ -87,9 +89,34 @@ def examine(lake: Lake) -> Findings:
         for done, batch in enumerate(pool.map(check, range(counts["downloads"])), 1):
             found.add(batch)
             update(done)
+    _examine_journals(lake, found, forgotten)
     if found.unswept or chores.pending(lake):
         found.faults["a `forget`, a repair or --redetect has not finished"] = 0
     return found
+
+
+def _examine_journals(lake: Lake, found: Findings, forgotten: set[str]) -> None:
+    """Verify the bytes that will be committed as they are. The others are verified when they are copied."""
+    for entry in journal.entries(lake, runs.names(lake), "downloads"):
+        for rows in journal.read(lake, [entry]).values():
+            found.waiting += len(rows)
+            found.unswept |= not forgotten.isdisjoint(rows["image_id"].to_pylist())
+            small = journal.small_packs(lake, rows)
+            with PackReader(lake) as packs:
+                for row in rows.select(POINTER.names).to_pylist():
+                    if row["pack"] and row["pack"] not in small:
+                        _is_intact(packs, found, row)
+
+
+def _is_intact(packs: PackReader, found: Findings, *members: Row) -> bool:
+    try:
+        for member in members:
+            packs.verify(member)
+        found.members += len(members)
+    except Damaged as damage:
+        found.faults[f"{damage.name} {damage.fault}"] += 1
+        return False
+    return True
 
 
 def damaged_commits(lake: Lake) -> Findings:
@@ -130,18 +157,7 @@ def _examine_batch(
                 yield row
 
     with PackReader(lake) as packs:
-
-        def is_intact(*members: Row) -> bool:
-            try:
-                for member in members:
-                    packs.verify(member)
-                found.members += len(members)
-            except Damaged as damage:
-                found.faults[f"{damage.name} {damage.fault}"] += 1
-                return False
-            return True
-
-        folders = {None: False}
+        is_intact, folders = partial(_is_intact, packs, found), {None: False}
         for row in rows("downloads"):
             folder = row["pack"] and row["pack"].rpartition("/")[0]
             if folder not in folders:

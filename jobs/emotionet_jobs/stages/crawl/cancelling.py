@@ -6,6 +6,7 @@ import pyarrow.compute as pc
 from emotionet_jobs.lake import duckdb_views, runs
 from emotionet_jobs.lake.appends import IS_FINAL
 from emotionet_jobs.lake.commits import Lake
+from emotionet_jobs.lake.crawls import backlog
 from emotionet_jobs.lake.upkeep.forgetting import drop
 from emotionet_jobs.stages.crawl.web import alone_on_the_web
 from emotionet_schemas.errors import UserError
@@ -38,6 +39,7 @@ def cancel(lake: Lake, crawl_id: str) -> int:
         if crawl_id not in queued:
             others = f"; these have: {', '.join(map(str, queued))}" if queued else ""
             raise UserError(f"the lake has nothing queued under the name {crawl_id!r}{others}")
+        backlog.discard(lake)
         # Its searches start again if they are given again. So does every large list, which may share its URLs.
         drop(lake, "searches", ["crawl_id", "keyword"], lambda rows: pc.or_(is_own(rows), rows["keyword"].is_null()))
         drop(lake, "sightings", ["url", "version", "screened", "crawl_id"], is_queued)

@@ -15,20 +15,15 @@ from emotionet_crawler.sources.hits import Hit
 from emotionet_crawler.sources.paging import Position, advance
 from emotionet_crawler.sources.service import Api
 from emotionet_jobs.cluster.tasks import Row
-from emotionet_jobs.lake import appends, duckdb_views, runs
+from emotionet_jobs.lake import duckdb_views, runs
 from emotionet_jobs.lake.commits import Lake
+from emotionet_jobs.lake.crawls import journal
 from emotionet_jobs.stages.crawl.sightings import Sightings
 from emotionet_jobs.terminal import progress
 from emotionet_schemas.tables import SEARCHES
 
-_COMMIT_SECONDS = 30
+_NOTE_SECONDS = 5
 _FAILURES_IN_A_ROW = 3
-_KEY = ("source", "endpoint", "keyword", "concept", "cursor", "status", "detail")
-_NEW_STEPS = f"""
-    SELECT * FROM given n
-    ANTI JOIN searches s ON {" AND ".join(f"s.{name} IS NOT DISTINCT FROM n.{name}" for name in _KEY)}
-    ORDER BY keyword, concept
-"""
 
 
 def search(lake: Lake, api: Api, keywords: Mapping[str, list[str]], limit: int, crawl_id: str) -> str | None:
@@ -38,12 +33,16 @@ def search(lake: Lake, api: Api, keywords: Mapping[str, list[str]], limit: int, 
     positions = _positions(lake, api, where)
     found, failures = Sightings(lake, name, crawl_id), []
     steps: list[Row] = []
-    committed, in_a_row, results = time.monotonic(), 0, 0
+    noted, waiting, in_a_row, results = time.monotonic(), 0, 0, 0
 
-    def commit() -> None:
+    def note(is_last: bool) -> None:
+        nonlocal waiting
         with runs.step(lake):
-            appends.commit_sightings(lake, found.take())  # first, or a crash would skip these results for good
-            commit_steps(lake, steps)
+            journal.add(lake, "sightings", rows := found.take())  # first, or a crash would skip them for good
+            journal.add(lake, "searches", as_rows(steps))
+            if (waiting := waiting + len(rows)) >= journal.MOST_ROWS or is_last:
+                journal.commit(lake, [lake.run])
+                waiting = 0
         steps.clear()
 
     if api.anonymous:
@@ -69,10 +68,10 @@ def search(lake: Lake, api: Api, keywords: Mapping[str, list[str]], limit: int, 
             update(done)
             if in_a_row == _FAILURES_IN_A_ROW or (failure and failure.retry_at):
                 break
-            if time.monotonic() - committed > _COMMIT_SECONDS:
-                commit()
-                committed = time.monotonic()
-    commit()
+            if time.monotonic() - noted > _NOTE_SECONDS:
+                note(is_last=False)
+                noted = time.monotonic()
+    note(is_last=True)
     if failures and not results:
         return f"the source {name} failed: {failures[-1]}"
     progress.say(f"{name} has given {results:,} results for {len(keywords):,} keywords")
@@ -83,10 +82,9 @@ def search(lake: Lake, api: Api, keywords: Mapping[str, list[str]], limit: int, 
     return None
 
 
-def commit_steps(lake: Lake, steps: list[Row]) -> None:
-    """Add rows to `searches`. A search that fails as it did last time adds nothing to the record."""
-    rows = pa.Table.from_pylist([step | {"searched_at": datetime.now(UTC)} for step in steps], SEARCHES)
-    lake.append("searches", lambda: duckdb_views.select(lake, _NEW_STEPS, ["searches"], given=rows))
+def as_rows(steps: list[Row]) -> pa.Table:
+    """Return steps as rows of `searches`."""
+    return pa.Table.from_pylist([step | {"searched_at": datetime.now(UTC)} for step in steps], SEARCHES)
 
 
 def _step(end: Position, failure: Failure | None) -> Row:

@@ -86,7 +86,7 @@ def read_lists(spark: SparkSession, lake: Lake, files: Sequence[Path], selection
         if next(sightings.secrets(lake), None) is None:  # or else a rerun needs them
             step = {"status": "exhausted", "crawl_id": selection.crawl_id}
             steps = [{"source": Part(f).source, "endpoint": _uri(f), "cursor": stamps[f]} | step for f in files]
-            searches.commit_steps(lake, steps)
+            appends.commit_searches(lake, searches.as_rows(steps))
     progress.say(f"The lists gave {added:,} new sightings")
 
 
