@@ -1,5 +1,4 @@
 import io
-import shutil
 
 import imagehash
 import numpy as np
@@ -7,14 +6,13 @@ import pytest
 from PIL import Image, ImageOps
 
 from emotionet_jobs.lake.commits import Lake
-from emotionet_jobs.lake.packs import PackReader
-from emotionet_schemas.tables import POINTER
+from emotionet_jobs.stages import filter
+from emotionet_udf import photos
 from emotionet_udf.copies.phash import phash
 from emotionet_udf.imaging.decoding import decode
 from emotionet_udf.imaging.picture import Picture
 from support import copies
 from support.answers import ask
-from support.launch import FROZEN
 from support.verdicts import COLLINS, HOPPER, ROCKET
 
 
@@ -47,13 +45,14 @@ def test_a_jpeg_that_is_decoded_smaller_has_the_hash_of_its_full_size(size):
     assert phash(decode(data)) == str(imagehash.phash(Image.open(io.BytesIO(data))))
 
 
-def test_expressions_shows_it_and_an_old_lake_gets_it_from_redetect(study):
-    lake = Lake.open(shutil.copytree(FROZEN / "lake", study.lake))
+def test_expressions_shows_it_and_older_rows_get_it_from_redetect(study, monkeypatch):
+    study.put(a_one="C", a_two="H")
+    with monkeypatch.context() as earlier:
+        earlier.setattr(filter, "_GENERATION", 1)
+        earlier.setattr(photos, "phash", lambda _: None)
+        study.do("run", "a")
+    lake = Lake.open(study.lake)
     assert ask(lake, "SELECT phash FROM expressions") == [(None,), (None,)]
     study.do("run", "--redetect")
-    rows = ask(lake, "SELECT phash, pack, pack_offset, pack_length FROM expressions JOIN downloads USING (image_id)")
-    assert len(rows) >= 2
-    with PackReader(lake) as packs:
-        for stored, *pointer in rows:
-            original = io.BytesIO(packs.read(dict(zip(POINTER.names, pointer, strict=True))))
-            assert stored == str(imagehash.phash(Image.open(original)))
+    expected = [(str(imagehash.phash(Image.open(path))),) for path in ("a/one.jpg", "a/two.jpg")]
+    assert ask(lake, "SELECT phash FROM expressions ORDER BY url") == expected
