@@ -1,6 +1,7 @@
 """Runs the commands with their tasks in this process and no JVM, and kills or pauses them at any write."""
 
 import threading
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from types import SimpleNamespace
 
@@ -16,6 +17,8 @@ from emotionet_schemas.errors import UserError
 
 _COMMANDS = typer.main.get_command(app)
 _WRITES = ("write", "touch", "create", "replace", "delete", "delete_folder")
+_COMMAND = ContextVar("command", default=None)  # a command's own threads inherit it
+_CORE = threading.RLock()  # a worker runs one task at a time, and its networks rely on that
 
 
 class Killed(BaseException):
@@ -42,10 +45,12 @@ def install(monkeypatch):
     """Put plain loops in the place of Spark's tasks, and let a `Command` count its writes."""
 
     def each(spark, function, items, *_):
-        return list(map(function, items))
+        with _CORE:
+            return list(map(function, items))
 
     def apply_udf(spark, rows, udf, *_):
-        return pa.Table.from_pandas(udf.func(rows.to_pandas()), preserve_index=False)
+        with _CORE:
+            return pa.Table.from_pandas(udf.func(rows.to_pandas()), preserve_index=False)
 
     spark = SimpleNamespace(sparkContext=SimpleNamespace(defaultParallelism=1, broadcast=Broadcast, parallelize=_Rows))
     monkeypatch.setattr(session, "start", lambda *_: spark)
@@ -59,7 +64,7 @@ def install(monkeypatch):
 
 def _counted(write):
     def counted(storage, *names):
-        if isinstance(command := threading.current_thread(), Command):
+        if command := _COMMAND.get():
             command.before_write(write.__name__, names[-1])
         return write(storage, *names)
 
@@ -69,7 +74,7 @@ def _counted(write):
 def _noting(pauses):
     def noted(waiting_for):
         for _ in pauses(waiting_for):
-            if isinstance(command := threading.current_thread(), Command):
+            if command := _COMMAND.get():
                 command.halted.set()
             yield
 
@@ -107,14 +112,23 @@ class Command(threading.Thread):
 
         if not name.startswith(locks.LOCKS):
             if is_at(self.pause_at):
-                self.halted.set()
-                self.resumed.wait()
+                self._pause()
             self.killed |= is_at(self.kill_at)
             self.writes += 1
         if self.killed:
             raise Killed
 
+    def _pause(self):
+        """Stop this thread, and leave the core to the others."""
+        if has_core := _CORE._is_owned():
+            _CORE.release()
+        self.halted.set()
+        self.resumed.wait()
+        if has_core:
+            _CORE.acquire()
+
     def run(self):
+        _COMMAND.set(self)
         try:
             self.error = emotionet(*self.words)
         except Killed:

@@ -103,9 +103,7 @@ def run(
             from emotionet_jobs.stages import repair
 
             repair.redetect(stages, detector.value, crawl.settings)
-        for _ in crawl.run(stages):
-            stages.catch_up(detector.value)
-        stages.catch_up(detector.value)
+        stages.run(crawl.run(stages), detector.value)
     _offer_upgrade(stages.lake)
 
 
@@ -114,8 +112,7 @@ def run(
 def crawl_images(lake: LakeOption, crawl: "Crawl", master: MasterOption = None) -> None:
     """The first stage of run: find images and store their bytes."""
     with _stages(crawl.lake(lake), master, crawl) as stages:
-        for _ in crawl.run(stages):
-            pass
+        stages.crawl(crawl.run(stages))
 
 
 @commands.command("filter")

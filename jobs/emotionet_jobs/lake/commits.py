@@ -74,6 +74,9 @@ class Lake:
     spread: Spread = field(default=in_turn, compare=False)
     _counts: dict[tuple[str, str | None], int] = field(default_factory=dict, init=False, compare=False)
 
+    def __reduce__(self) -> tuple[type["Lake"], tuple[str, str]]:
+        return Lake, (self.location, self.run)
+
     @classmethod
     def open(cls, location: str | os.PathLike[str], create: bool = False) -> "Lake":
         """Open a lake, or with `create` make one in a new or empty folder."""

@@ -262,7 +262,7 @@ def _s3_client() -> Any:
         import boto3
     except ImportError:
         raise UserError("a lake on S3 needs boto3: install emotionet with its [s3] extra") from None
-    return boto3.client("s3")
+    return boto3.Session().client("s3")  # the default session is not safe among threads
 
 
 @cache

@@ -1,11 +1,14 @@
 """The annotate stage: a pandas UDF, with the model broadcast, codes the stored crops of the images that are kept."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyspark import Broadcast
 from pyspark.sql import SparkSession
 
@@ -54,6 +57,14 @@ class Annotator:
         faces = faces.append_column("model_id", pa.repeat(self.model_id, faces.num_rows))
         damaged.update(faces.filter(faces["drawing"].is_null())["image_id"].to_pylist())
         return conformed(faces.filter(faces["drawing"].is_valid()), schema)
+
+    def annotate_each(self, batches: list[pa.Table], damaged: set[str]) -> list[pa.Table]:
+        """Annotate the faces of several batches in one job."""
+        faces = pa.concat_tables(batches)
+        rows = self.annotate(faces, damaged)
+        places = pc.index_in(rows["face_id"], faces["face_id"]).to_numpy()
+        cuts = np.searchsorted(places, np.cumsum([0, *map(len, batches)])).tolist()
+        return [rows[start:stop] for start, stop in itertools.pairwise(cuts)]
 
 
 def _stored_crops(lake: Lake, pointers: pd.DataFrame) -> Iterator[Crop | None]:

@@ -1,19 +1,26 @@
 """What the stages of one command share: the lake, Spark, the models, and the damage that they have met."""
 
+import threading
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyspark.sql import SparkSession
 
 from emotionet_jobs.cluster import session, tasks
-from emotionet_jobs.lake import duckdb_views
+from emotionet_jobs.lake import batches, duckdb_views, models
 from emotionet_jobs.lake.batches import NO_ORIGINAL
 from emotionet_jobs.lake.commits import REPAIR_HINT, Lake
 from emotionet_jobs.stages import dedup, filter
 from emotionet_jobs.stages.annotate import Annotator
+from emotionet_jobs.stages.overlap import Claims
 from emotionet_schemas.errors import UserError
 
+IMAGES_A_CORE = 2500  # a batch, which is what a crash can cost, then takes well under a minute
+MOST_IMAGES_A_BATCH = 100_000  # the driver holds a thin row for each
+_ANNOTATING_IS_QUICKER, _BATCHES_A_JOB = 5, 200
+_STARTING = threading.Lock()
 _UNFORGOTTEN = "SELECT value FROM given EXCEPT SELECT value FROM tombstones ORDER BY value"
 
 
@@ -24,6 +31,7 @@ class Job:
     lake: Lake
     master: str | None = None
     damaged: set[str] = field(default_factory=set)  # the images whose stored bytes could not be read
+    _claims: dict[str, Claims] = field(default_factory=dict)
     _annotators: dict[str, Annotator] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -32,36 +40,66 @@ class Job:
     @cached_property
     def spark(self) -> SparkSession:
         """Started when first needed, which for `forget` is seldom."""
-        return session.start(self.master)
+        with _STARTING:
+            return session.start(self.master)
+
+    @property
+    def batch_size(self) -> int:
+        return min(MOST_IMAGES_A_BATCH, IMAGES_A_CORE * self.spark.sparkContext.defaultParallelism)
 
     def annotator(self, model_id: str) -> Annotator:
         return self._annotators.setdefault(model_id, Annotator(self.spark, self.lake, model_id))
 
     def filter_next(self, detector: str) -> bool:
         """Filter the first batch that awaits it, and return whether there was one."""
-        if (number := self.awaiting("images", "downloads")) is None:
-            return False
-        rows = self.find_faces(filter.new_content(self.lake, number), detector)
-        self.lake.publish("images", number, rows)
-        return True
+        lake = self.lake
+
+        def one(first: int) -> range:
+            return range(first, min(first + 1, lake.count("downloads")))
+
+        with self._claims.setdefault("images", Claims()).take(partial(lake.count, "images"), one) as claim:
+            for number in claim.numbers:
+                rows = filter.find_faces(self.spark, lake, filter.new_content(lake, number), detector)
+                self.damaged.update(rows.filter(pc.equal(rows["detail"], NO_ORIGINAL))["image_id"].to_pylist())
+                claim.wait_for_turn()
+                if lake.count("images") == number:
+                    lake.publish("images", number, rows)
+        return bool(claim.numbers)
 
     def dedup_next(self) -> bool:
         """Deduplicate the first batch that awaits it, and return whether there was one."""
-        if (number := self.awaiting("duplicates", "images")) is None:
+        if (number := self.lake.count("duplicates")) >= self.lake.count("images"):
             return False
         self.lake.publish("duplicates", number, dedup.find_duplicates(self.spark, self.lake, number, self.damaged))
         return True
 
-    def find_faces(self, originals: pa.Table, detector: str) -> pa.Table:
-        rows = filter.find_faces(self.spark, self.lake, originals, detector)
-        details = zip(rows["image_id"].to_pylist(), rows["detail"].to_pylist(), strict=True)
-        self.damaged.update(image for image, detail in details if detail == NO_ORIGINAL)
-        return rows
+    def annotate_next(self) -> bool:
+        """Annotate the first batches that await the chosen model, and return whether there were any."""
+        lake = self.lake
+        if (model_id := models.chosen(lake)) is None:
+            models.choose(lake)
+            return True
+        count = partial(lake.count, "annotations", model_id)
+        with self._claims.setdefault(model_id, Claims()).take(count, self._batches_to_annotate) as claim:
+            if not claim.numbers:
+                return False
+            faces = [batches.kept_faces(lake, number) for number in claim.numbers]
+            rows = self.annotator(model_id).annotate_each(faces, self.damaged)
+            claim.wait_for_turn()
+            with models.while_chosen(lake, model_id) as is_chosen:
+                for number, some in zip(claim.numbers, rows, strict=True):
+                    if is_chosen and count() == number:
+                        lake.publish("annotations", number, some, model_id)
+        return True
 
-    def awaiting(self, table: str, upstream: str, model_id: str | None = None) -> int | None:
-        """Return the first batch that a table has no file for. Ask anew each time, as another run may go ahead."""
-        number = len(self.lake.numbers(table, model_id))
-        return number if number < len(self.lake.numbers(upstream)) else None
+    def _batches_to_annotate(self, first: int) -> range:
+        """Small batches share a job."""
+        images, last = 0, min(first + _BATCHES_A_JOB, self.lake.count("duplicates"))
+        for number in range(first, last):
+            images += self.lake.row_count(self.lake.file("images", number))
+            if number > first and images > min(MOST_IMAGES_A_BATCH, _ANNOTATING_IS_QUICKER * self.batch_size):
+                return range(first, number)
+        return range(first, last)
 
     def check_damage(self) -> None:
         """Raise an error if some work was left undone because of damage."""
