@@ -52,7 +52,8 @@ __all__ = [
 
 Location = str | os.PathLike[str]
 
-_BATCH_BYTES = "spark.sql.execution.arrow.maxBytesPerBatch"
+_BATCH_BYTES = "spark.sql.execution.arrow.maxBytesPerBatch", "8m"
+_BATCH_ROWS = "spark.sql.execution.arrow.maxRecordsPerBatch", "8"  # Spark 3.5 knows no bound in bytes
 _STORED_FACES = """
     SELECT a.*, i.width AS picture_width FROM current_annotations a JOIN images i USING (image_id)
     WHERE face_id IN (SELECT face_id FROM wanted)
@@ -173,7 +174,7 @@ def annotate_dataframe(
 
     def code(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in batches:
-            sources, rows = _code_column(batch[column], broadcast, emotions)
+            sources, rows = _code_column((image.as_py() for image in batch[column]), broadcast, emotions)
             others = [values.take(sources) for values in batch.drop_columns(column).columns]
             yield pa.RecordBatch.from_arrays(others + rows.columns, [field.name for field in kept] + added.names)
 
@@ -187,7 +188,7 @@ def register(
 
     The function returns an array of the rows that `annotate_dataframe` adds.
     """
-    from pyspark.sql.pandas.functions import arrow_udf
+    from pyspark.sql.pandas.functions import pandas_udf
     from pyspark.sql.pandas.types import from_arrow_type
 
     from emotionet_jobs.lake.spark_views import register_views
@@ -196,12 +197,12 @@ def register(
         register_views(spark, Lake.open(lake))
     broadcast = _prepare(spark, model)
 
-    def annotate(images: pa.Array) -> pa.Array:
+    def annotate(images: pd.Series) -> pd.Series:
         sources, rows = _code_column(images, broadcast, emotions)
         offsets = np.searchsorted(sources.to_numpy(), np.arange(len(images) + 1))
-        return pa.ListArray.from_arrays(offsets, rows.to_struct_array())
+        return pd.Series(pa.ListArray.from_arrays(offsets, rows.to_struct_array()).to_pylist(), dtype=object)
 
-    declare: Any = arrow_udf  # its stubs lack the form that reads type hints
+    declare: Any = pandas_udf  # its stubs lack the form that reads type hints
     function = declare(annotate, from_arrow_type(pa.list_(pa.struct(row_schema(emotions, _model(model).aus)))))
     # Spark would otherwise copy the call into each filter on its result, and decode every image again.
     spark.udf.register("annotate", function.asNondeterministic())
@@ -216,28 +217,35 @@ def connect(lake: Location) -> duckdb.DuckDBPyConnection:
 def _prepare(spark: "SparkSession", model: Location | None) -> "Broadcast[bytes]":
     """Ready a session for whole images, and broadcast the model."""
     # With Spark's own 64 MB, a few tasks of phone photos exhaust a JVM of the default size.
-    if spark.conf.get(_BATCH_BYTES, None) is None:
-        spark.conf.set(_BATCH_BYTES, "8m")
+    bound, value = _BATCH_BYTES if spark.conf.isModifiable(_BATCH_BYTES[0]) else _BATCH_ROWS
+    if spark.conf.get(bound, None) is None:
+        spark.conf.set(bound, value)
     return spark.sparkContext.broadcast(_model(model).to_bytes())
 
 
-def _code_column(images: pa.Array, broadcast: "Broadcast[bytes]", emotions: bool) -> tuple[pa.Array, pa.RecordBatch]:
+def _code_column(
+    images: Iterable[object], broadcast: "Broadcast[bytes]", emotions: bool
+) -> tuple[pa.Array, pa.RecordBatch]:
     """Code images in a Spark task. Return the rows, and for each the position of its image."""
     from emotionet_udf.faces.detection import load_networks
     from emotionet_udf.spark.isolation import examine_guarded
     from emotionet_udf.spark.udfs import cached_model
 
-    if images.type not in (pa.binary(), pa.large_binary(), pa.null()):
-        raise UserError(f"annotate takes the bytes of an image, not a {images.type}")
     coder = Coder(cached_model(broadcast), emotions)
     load_networks()  # before anything forks
 
     found = (
-        replace(examine_guarded(examine, image.as_py() or b""), labels={"source": source})
+        replace(examine_guarded(examine, _bytes_of(image)), labels={"source": source})
         for source, image in enumerate(images)
     )
     rows = [row for batch in coder.code(found) for row in batch]
     return pa.array([row["source"] for row in rows], pa.int64()), pa.RecordBatch.from_pylist(rows, coder.schema)
+
+
+def _bytes_of(cell: object) -> bytes:
+    if cell is not None and not isinstance(cell, bytes):
+        raise UserError(f"annotate takes the bytes of an image, not a {type(cell).__name__}")
+    return cell or b""
 
 
 def _to_image(crop: Crop, width: int) -> Floats | None:

@@ -1,16 +1,26 @@
-"""Spark's daemon for Python workers on one machine, with the imports that every task needs already done."""
+"""Spark's daemon for Python workers, with the imports that every task needs already done."""
 
 import gc
 import importlib.machinery
 import sys
+from pathlib import Path
+
+
+def without_archives(path: list[str]) -> list[str]:
+    """Return an import path less the archives that are not needed, as Spark may read their indexes before each task.
+
+    Its jar holds no Python. Its zips are needed unless they belong to the installed pyspark: any other pyspark may
+    speak another protocol than the JVM.
+    """
+    folders = [entry for entry in path if not entry.endswith((".zip", ".jar"))]
+    installed = importlib.machinery.PathFinder.find_spec("pyspark", folders)
+    own = Path(installed.origin).parent.resolve() / "python" / "lib" if installed and installed.origin else None
+    return [entry for entry in path if not entry.endswith(".jar") and Path(entry).resolve().parent != own]
+
 
 if __name__ == "__main__":
-    # Before each task Spark reads the index of every archive on the path again, its own jar among them.
-    # On one machine the same modules are installed, so those archives are not needed.
-    installed = [entry for entry in sys.path if not entry.endswith((".zip", ".jar"))]
-    if importlib.machinery.PathFinder.find_spec("pyspark", installed):
-        sys.path[:] = installed
-        sys.path_importer_cache.clear()
+    sys.path[:] = without_archives(sys.path)
+    sys.path_importer_cache.clear()
     from pyspark import daemon
 
     if sys.platform == "linux":  # macOS's libraries do not survive a fork

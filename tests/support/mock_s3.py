@@ -1,0 +1,35 @@
+"""moto's mock of S3 on loopback, for this process and those that it starts."""
+
+import logging
+import os
+from contextlib import contextmanager
+from unittest import mock
+
+import boto3
+from moto.server import ThreadedMotoServer
+
+from emotionet_jobs.lake import storage
+from support.launch import ENVIRONMENT
+
+
+@contextmanager
+def pointed_at(endpoint):
+    """Send all that is for S3 to this address, and yield a client."""
+    settings = {"ACCESS_KEY_ID": "test", "SECRET_ACCESS_KEY": "test-secret", "DEFAULT_REGION": "us-east-1"}
+    settings |= {"ENDPOINT_URL": endpoint, "EC2_METADATA_DISABLED": "true"}
+    settings = {f"AWS_{name}": value for name, value in settings.items()}
+    with mock.patch.dict(os.environ, settings), mock.patch.dict(ENVIRONMENT, settings):
+        storage._s3_client.cache_clear()
+        yield boto3.Session().client("s3")
+
+
+@contextmanager
+def mock_s3():
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    try:
+        with pointed_at(f"http://127.0.0.1:{server.get_host_and_port()[1]}") as client:
+            yield client
+    finally:
+        server.stop()
