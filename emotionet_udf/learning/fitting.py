@@ -83,16 +83,11 @@ def fit_model(
     report: Callable[[float], None] = lambda share: None,
 ) -> Model:
     """Return the model of these rows. `report` is told the share of the work that is done."""
-    counted = examples.levels[rows[examples.real[rows]]]
-    scarcer = np.minimum((counted > ABSENT).sum(axis=0), (counted == ABSENT).sum(axis=0))
-    counts = dict(zip(examples.labels, scarcer.tolist(), strict=True))
-    aus = [label for label, count in counts.items() if label.startswith("au") and count >= LEAST_EXAMPLES]
-    if not aus:
+    labels, counts = learnable(examples, rows), _counts(examples, rows)
+    if not any(label.startswith("au") for label in labels):
         raise UserError(f"too few labels: no AU is present in {LEAST_EXAMPLES} faces and absent in {LEAST_EXAMPLES}")
-    looks = [name for name in BASIC_EMOTIONS if counts.get(name, 0) >= LEAST_EXAMPLES]
     space, fitter = examples.space, _Fitter(examples, rows, network)
-    settings = replace(_PAPER if space.bank else Settings(), nearest_mean=nearest_mean)
-    recogniser = fitter.fit([*aus, *(looks if looks != [NEUTRAL] else [])], space.au_regions(), settings, report)
+    recogniser = fit_recogniser(examples, rows, labels, network, nearest_mean, report)
     screen, cover = (
         fitter.fit(labels, space.screen_regions(), own, lambda _: None)
         if min(counts.get(label, 0) for label in labels) >= LEAST_TO_SCREEN
@@ -100,6 +95,32 @@ def fit_model(
         for labels, own in (([DRAWING], _SCREEN), (list(PARTS), _COVER))
     )
     return Model.of(recogniser, screen, cover, network, examples.digests[rows])
+
+
+def learnable(examples: Examples, rows: Indices) -> list[str]:
+    """Return the AUs and looks that enough of these rows have, and enough lack."""
+    common = [label for label, count in _counts(examples, rows).items() if count >= LEAST_EXAMPLES]
+    looks = [name for name in BASIC_EMOTIONS if name in common]
+    return [*(label for label in common if label.startswith("au")), *(looks if looks != [NEUTRAL] else [])]
+
+
+def fit_recogniser(
+    examples: Examples,
+    rows: Indices,
+    labels: list[str],
+    network: Network | None,
+    nearest_mean: bool,
+    report: Callable[[float], None],
+) -> Recogniser:
+    settings = replace(_PAPER if examples.space.bank else Settings(), nearest_mean=nearest_mean)
+    return _Fitter(examples, rows, network).fit(labels, examples.space.au_regions(), settings, report)
+
+
+def _counts(examples: Examples, rows: Indices) -> dict[str, int]:
+    """Return how many real faces have each label, or lack it if those are fewer."""
+    counted = examples.levels[rows[examples.real[rows]]]
+    scarcer = np.minimum((counted > ABSENT).sum(axis=0), (counted == ABSENT).sum(axis=0))
+    return dict(zip(examples.labels, scarcer.tolist(), strict=True))
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ from emotionet_udf.faces.face import CROP_SIZE
 from emotionet_udf.features.gabor import Bank
 from emotionet_udf.features.network import Network, Opinion
 from emotionet_udf.features.space import FaceSpace
+from emotionet_udf.recognition.correction import Correction, shifts
 from emotionet_udf.recognition.discriminant import Discriminant
 from emotionet_udf.recognition.projection import Projection
 from emotionet_udf.recognition.recogniser import Blend, Recogniser
@@ -48,6 +49,7 @@ _DAMAGE = (
 class Model:
     """`recogniser` codes `aus` and then `looks`, `screen` tells drawings from photos, and `cover` finds hidden `parts`.
 
+    An adapted model also has `corrections`, and `added` recognisers for the `labels` that the first one lacks.
     A model of format 1 has no `looks`, `cover` or `network`. `own_screen` and `own_cover` are false for a part that
     was borrowed from the shipped model. `seen` holds a short hash of each image that the other parts were trained
     on, the network included, so that an evaluation can leave those out.
@@ -68,7 +70,14 @@ class Model:
             self.seen: NDArray[np.uint64] = arrays["seen"]
             self.network = _network(arrays)
             unpack = partial(_unpack, arrays, _trial(self.network))
-            self.recogniser = unpack("aus", header["recogniser"], [*map(au_column, self.aus), *self.looks])
+            self.labels = [*map(au_column, self.aus), *self.looks]
+            self.outputs = [*self.labels, *self.parts, DRAWING]
+            self.added = [unpack(f"added/{n}", own, own["labels"]) for n, own in enumerate(header.get("added", ()))]
+            first = [label for label in self.labels if not any(label in own.labels for own in self.added)]
+            self.recogniser = unpack("aus", header["recogniser"], first)
+            self.corrections = _parts(arrays, Correction, "corrections", header.get("corrections", 0))
+            if not np.isfinite(shifts(self.corrections, self.recogniser.centres[:1], self.outputs)).all():
+                raise ValueError("weights that are not numbers")
             self.screen = unpack("screen", header["screen"], [DRAWING])
             self.cover = unpack("cover", header["cover"], self.parts) if self.parts else None
         except _DAMAGE as error:
@@ -88,22 +97,26 @@ class Model:
         """Assemble a model. Without a screen or a cover of its own, it borrows the shipped model's."""
         if network and any(own.blends for own in (recogniser, screen, cover) if own):
             seen = np.concatenate([seen, network.seen])
-        header: dict[str, Any] = {
-            "version": FORMAT_VERSION,
-            "aus": [au for au in LEARNABLE_AUS if au_column(au) in recogniser.labels],
-            "looks": [label for label in recogniser.labels if label in BASIC_EMOTIONS],
-            "own_screen": screen is not None,
-            "own_cover": cover is not None,
-        }
+        header = _header(recogniser.labels) | {"own_screen": screen is not None, "own_cover": cover is not None}
         if not (screen and cover):
             shipped = cls.load()
             screen, cover, network = screen or shipped.screen, cover or shipped.cover, network or shipped.network
         arrays: Arrays = {"seen": np.unique(seen)} | (_network_arrays(network) if network else {})
         header["recogniser"], header["screen"] = _pack("aus", recogniser, arrays), _pack("screen", screen, arrays)
         header["cover"] = _pack("cover", cover, arrays) if cover else None
-        archive = io.BytesIO()
-        np.savez(archive, allow_pickle=False, header=np.frombuffer(json.dumps(header).encode(), np.uint8), **arrays)
-        return cls(archive.getvalue())
+        return cls(_archive(header, arrays))
+
+    def extended(self, more: Recogniser | Correction, seen: NDArray[np.uint64]) -> Self:
+        """Return this model with a recogniser of further labels, or with a further correction."""
+        arrays = _arrays(self._data) | {"seen": np.union1d(self.seen, seen)}
+        header = json.loads(arrays.pop("header").tobytes()) | _header(self.labels)
+        if isinstance(more, Correction):
+            arrays |= {f"corrections/{len(self.corrections)}/{field}": value for field, value in asdict(more).items()}
+            header["corrections"] = len(self.corrections) + 1
+        else:
+            own = _pack(f"added/{len(self.added)}", more, arrays) | {"labels": more.labels}
+            header |= _header([*self.labels, *more.labels]) | {"added": [*header.get("added", ()), own]}
+        return type(self)(_archive(header, arrays))
 
     @classmethod
     def load(cls, path: Path | None = None) -> Self:
@@ -133,6 +146,20 @@ def load_network(path: Path) -> Network:
     if network is None:
         raise UserError(f"{path} holds no network")
     return network
+
+
+def _header(labels: Sequence[str]) -> dict[str, Any]:
+    return {
+        "version": FORMAT_VERSION,
+        "aus": [au for au in LEARNABLE_AUS if au_column(au) in labels],
+        "looks": [name for name in BASIC_EMOTIONS if name in labels],
+    }
+
+
+def _archive(header: Mapping[str, Any], arrays: Arrays) -> bytes:
+    archive = io.BytesIO()
+    np.savez(archive, allow_pickle=False, header=np.frombuffer(json.dumps(header).encode(), np.uint8), **arrays)
+    return archive.getvalue()
 
 
 def _read(path: Path) -> bytes:
@@ -191,18 +218,19 @@ def _pack(prefix: str, recogniser: Recogniser, arrays: Arrays) -> dict[str, Any]
     }
 
 
+def _parts(arrays: Arrays, kind: type[Any], name: str, count: int) -> list[Any]:
+    return [kind(*(arrays[f"{name}/{n}/{field.name}"] for field in fields(kind))) for n in range(count)]
+
+
 def _unpack(
     arrays: Arrays, trial: Opinion | None, prefix: str, header: Mapping[str, Any], labels: Sequence[str]
 ) -> Recogniser:
-    def parts(kind: type[Any], name: str, count: int) -> list[Any]:
-        return [kind(*(arrays[f"{prefix}/{name}/{n}/{field.name}"] for field in fields(kind))) for n in range(count)]
-
     recogniser = Recogniser(
         labels,
         FaceSpace(Bank(**header["bank"]) if header["bank"] else None),
-        parts(Projection, "projections", header["projections"]),
+        _parts(arrays, Projection, f"{prefix}/projections", header["projections"]),
         arrays[f"{prefix}/centres"],
-        parts(Discriminant, "discriminants", len(labels)),
+        _parts(arrays, Discriminant, f"{prefix}/discriminants", len(labels)),
         {label: Blend(*blend) for label, blend in dict(header.get("blends", {})).items()},
         header["nearest_mean"],
     )

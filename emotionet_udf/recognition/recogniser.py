@@ -57,7 +57,14 @@ class Recogniser:
 
     def weigh(self, features: Floats, opinion: Opinion | None = None) -> Evidence:
         """Score (faces, space.size) features. With `blends`, it needs the network's opinion of the same faces."""
-        squares = squared_distances(np.hstack([project(features) for project in self.projections]), self.centres)
+        return self.weigh_places(self.place(features), opinion)
+
+    def place(self, features: Floats) -> Reals:
+        """Return the faces in the space of the `centres`."""
+        return np.hstack([project(features) for project in self.projections])
+
+    def weigh_places(self, places: Reals, opinion: Opinion | None) -> Evidence:
+        squares = squared_distances(places, self.centres)
         columns = []
         for label, discriminant in zip(self.labels, self.discriminants, strict=True):
             blend = self.blends.get(label)

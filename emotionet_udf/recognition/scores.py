@@ -7,8 +7,10 @@ import numpy as np
 
 from emotionet_schemas.facs import au_column
 from emotionet_udf.faces.face import Crop
+from emotionet_udf.recognition.correction import shifts
 from emotionet_udf.recognition.discriminant import Reals, sigmoid
 from emotionet_udf.recognition.model import Model
+from emotionet_udf.recognition.recogniser import Evidence
 from emotionet_udf.recognition.visibility import out_of_sight
 
 _MASK_ALLOWANCE = 4  # log odds: a plain mask is as flat as a drawing
@@ -32,10 +34,14 @@ class Scores:
 def score(model: Model, crops: Sequence[Crop]) -> Scores:
     """Score one face or more. Memory grows by about 0.2 MB with each, so give a few hundred at most."""
     greys = [crop.grey() for crop in crops]
-    spaces = {recogniser.space for recogniser in (model.recogniser, model.screen, model.cover) if recogniser}
+    spaces = {
+        recogniser.space for recogniser in (model.recogniser, *model.added, model.screen, model.cover) if recogniser
+    }
     features = {space: space.describe(crops, greys) for space in spaces}
     opinion = model.network(greys) if model.network else None
-    evidence, count = model.recogniser.weigh(features[model.recogniser.space], opinion), len(model.aus)
+    places = model.recogniser.place(features[model.recogniser.space])
+    added = (own.weigh(features[own.space], opinion) for own in model.added)
+    evidence, count = _joined(model, [model.recogniser.weigh_places(places, opinion), *added]), len(model.aus)
     drawing = model.screen.weigh(features[model.screen.space], opinion).log_odds
     hidden = np.zeros((len(crops), 0))
     if model.cover:
@@ -43,11 +49,23 @@ def score(model: Model, crops: Sequence[Crop]) -> Scores:
         hidden = np.maximum(covered, out_of_sight(crops))
         drawing = drawing - _MASK_ALLOWANCE * sigmoid(covered[:, [model.parts.index("mouth")]])
     log_odds, thresholds, grades, _, likelihoods = (values[:, :count] for values in evidence)
-    return Scores(log_odds, thresholds, grades, likelihoods, evidence.log_odds[:, count:], hidden, drawing)
+    moved, regraded = shifts(model.corrections, places, model.outputs)
+    of_aus, of_looks, of_parts, of_drawing = np.hsplit(moved, [count, len(model.labels), -1])
+    grades, looks = (grades + regraded[:, :count]).clip(1, 5), evidence.log_odds[:, count:] + of_looks
+    return Scores(
+        log_odds + of_aus, thresholds, grades, likelihoods + of_aus, looks, hidden + of_parts, drawing + of_drawing
+    )
 
 
 def densities(model: Model, crops: Sequence[Crop]) -> dict[str, Reals]:
     """Return, as columns such as `au12_density`, what the paper ranks detections by. Only an evaluation asks."""
-    alone = replace(model.recogniser, blends={})
-    values = alone.weigh(alone.space.describe(crops)).densities
+    features = model.recogniser.space.describe(crops)
+    alone = [replace(own, blends={}).weigh(features) for own in (model.recogniser, *model.added)]
+    values = _joined(model, alone).densities
     return {f"{au_column(au)}_density": values[:, at] for at, au in enumerate(model.aus)}
+
+
+def _joined(model: Model, parts: Sequence[Evidence]) -> Evidence:
+    """Put the evidence of a model's recognisers in the order of its labels."""
+    labels = [label for own in (model.recogniser, *model.added) for label in own.labels]
+    return Evidence(*np.concatenate(parts, axis=2)[:, :, [labels.index(label) for label in model.labels]])
