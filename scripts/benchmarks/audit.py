@@ -32,7 +32,9 @@ LARGEST = """
 def draws(lake: Lake, seeds: int) -> dict[tuple[int, int], Audit]:
     with duckdb_views.connect(lake) as connection:
         model = Abilities(connection)
-        return {(au, n): Audit.draw(model, au_column(au), USUAL_SIZE, n) for au in model.aus for n in range(seeds)}
+        return {
+            (au, n): Audit.draw(lake, model, au_column(au), USUAL_SIZE, n) for au in model.aus for n in range(seeds)
+        }
 
 
 def main(labels: Path, lake: Path, seeds: int) -> None:

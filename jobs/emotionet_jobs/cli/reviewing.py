@@ -68,8 +68,10 @@ def audit(
     from emotionet_jobs.terminal import formats
     from emotionet_jobs.terminal.progress import say
 
-    with duckdb_views.connect(Lake.open(lake)) as connection:
-        drawn = Audit.draw(Abilities(connection), terms.question(question), size, seed)
+    with duckdb_views.connect(opened := Lake.open(lake)) as connection:
+        drawn = Audit.draw(opened, Abilities(connection), terms.question(question), size, seed)
+    if drawn.taught:
+        say(f"Faces left out, as the model was trained on their photos: {drawn.taught:,}")
     if sample:
         rows = [
             {"face_id": face_id, "audit": drawn.question, "coder": None, "verdict": None} for face_id in drawn.sample

@@ -2,13 +2,17 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import combinations
 from typing import NamedTuple
 
+import pyarrow as pa
 from scipy.special import betaincinv
 
 from emotionet_jobs.analysis.abilities import Abilities
 from emotionet_jobs.analysis.query import literals
+from emotionet_jobs.lake import models
+from emotionet_jobs.lake.commits import Lake
 from emotionet_schemas.errors import UserError
 from emotionet_schemas.facs import au_name
 from emotionet_schemas.statuses import Verdict
@@ -47,12 +51,14 @@ class Audit:
     sample: dict[str, str]  # each face's group, in an order that does not betray it
     sizes: dict[str, int]  # of each group, in the lake
     answers: dict[str, dict[str, str]]  # by coder and face
+    taught: int = 0  # faces that are left out, because the model was trained on their images
 
     @classmethod
-    def draw(cls, model: Abilities, question: str, size: int = USUAL_SIZE, seed: int = 0) -> "Audit":
+    def draw(cls, lake: Lake, model: Abilities, question: str, size: int = USUAL_SIZE, seed: int = 0) -> "Audit":
         """Draw `size` faces from each group, by the model's own answers, which no review changes.
 
         A face's lot is a hash, so a larger sample holds the smaller one, and a grown lake keeps most of it.
+        A model repeats the labels that it was trained on, so those faces would only flatter it.
         """
         if not 0 < size <= LARGEST_SIZE:
             raise UserError(f"an audit takes 1 to {LARGEST_SIZE:,} faces from each third, not {size:,}")
@@ -62,7 +68,11 @@ class Audit:
         else:
             model.require_emotions([question], [], [])
             detected, rank, seen = f"coalesce(emotion IN {literals([question])}, false)", "emotion_prob", "true"
-        faces = f"FROM model_annotations WHERE NOT drawing AND {seen}"
+        (model_id,) = model.connection.sql("SELECT max(model_id) FROM current_model").fetchall()[0]
+        model.connection.register("taught", _training_images(lake, model_id))
+        faces, is_taught = f"FROM model_annotations WHERE NOT drawing AND {seen}", "left(image_id, 16) IN (FROM taught)"
+        ((taught,),) = model.connection.sql(f"SELECT count(*) {faces} AND {is_taught}").fetchall()
+        faces += f" AND NOT {is_taught}" if taught else ""
         groups = model.connection.sql(f"""
             SELECT third, count(*), min_by(face_id, md5_number('{seed} {question} ' || face_id), {size}) FROM (
                 SELECT face_id, ntile({len(THIRDS)}) OVER (ORDER BY {rank} DESC, face_id) - 1 AS third
@@ -72,7 +82,8 @@ class Audit:
         names = (*THIRDS, OTHERS)
         sizes = {names[third]: count for third, count, _ in groups}
         if THIRDS[0] not in sizes:
-            raise UserError(f"the model has detected {in_words(question)} in no face of this lake")
+            other = " that it was not trained on" if taught else ""
+            raise UserError(f"the model has detected {in_words(question)} in no face of this lake{other}")
         drawn = {face_id: names[third] for third, _, face_ids in groups for face_id in face_ids}
         answers: dict[str, dict[str, str]] = defaultdict(dict)
         said = "SELECT coder, face_id, verdict FROM face_reviews WHERE audit = ? ORDER BY coder"
@@ -80,7 +91,7 @@ class Audit:
             if face_id in drawn:
                 answers[coder][face_id] = verdict
         # An id is a hash of the image, and so has nothing to do with the group.
-        return cls(question, dict(sorted(drawn.items())), sizes, dict(answers))
+        return cls(question, dict(sorted(drawn.items())), sizes, dict(answers), taught)
 
     @property
     def title(self) -> str:
@@ -121,6 +132,13 @@ class Audit:
 
 def in_words(question: str) -> str:
     return f"AU {au} ({au_name(au)})" if (au := _au(question)) else question
+
+
+@lru_cache(maxsize=1)
+def _training_images(lake: Lake, model_id: str | None) -> pa.Table:
+    """Return the start of the id of each image that a lake's model was trained on."""
+    digests = models.load(lake, model_id).seen.byteswap().tolist() if model_id else []
+    return pa.table({"start": pa.array([f"{digest:016x}" for digest in digests], pa.string())})
 
 
 def _au(question: str) -> int | None:

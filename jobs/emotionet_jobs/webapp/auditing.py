@@ -20,7 +20,7 @@ def audit(results: bool = False) -> tuple[str, int]:
         try:
             if text := request.args.get("question", "").strip():
                 size, seed = number("size", audits.USUAL_SIZE), number("seed", 0)
-                drawn = Audit.draw(catalogue.model, terms.question(text), size, seed)
+                drawn = Audit.draw(catalogue.lake, catalogue.model, terms.question(text), size, seed)
                 if results:
                     cards = [card(face) for face in catalogue.faces(drawn.denied())]
                 else:

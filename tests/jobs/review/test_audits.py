@@ -20,7 +20,7 @@ def made_up(tmp_path_factory):
 
 def draw(lake, *how):
     with duckdb_views.connect(lake) as connection:
-        return Audit.draw(Abilities(connection), *how)
+        return Audit.draw(lake, Abilities(connection), *how)
 
 
 def answered(sizes, **coders):
