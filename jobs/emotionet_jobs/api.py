@@ -48,6 +48,7 @@ __all__ = [
     "episodes",
     "read_faces",
     "register",
+    "train",
 ]
 
 Location = str | os.PathLike[str]
@@ -212,6 +213,26 @@ def connect(lake: Location) -> duckdb.DuckDBPyConnection:
     """Return a DuckDB connection with a lake's tables and views as they are now."""
     connection = duckdb_views.connect(Lake.open(lake))
     return connection.execute("RESET memory_limit")  # a run's modest share would refuse an analyst's large queries
+
+
+def train(
+    labels: Location | Iterable[Location] = (),
+    *,
+    lake: Location | None = None,
+    base: Location | None = None,
+    out: Location,
+) -> str:
+    """Write a model to `out`, and return its id. It learns from files of labels, or from the reviews of a `lake`.
+
+    With `base`, a model's file or "shipped", that model is adapted and keeps what it knows.
+    """
+    from emotionet_jobs.training import request
+    from emotionet_jobs.training.trainer import Method
+
+    paths = [Path(path).expanduser() for path in ([labels] if isinstance(labels, str | os.PathLike) else labels)]
+    source = request.Source(paths, None if lake is None else os.fspath(lake))
+    method = Method.named(None if base is None else Path(base).expanduser())
+    return request.train(source, method, Path(out).expanduser()).id
 
 
 def _prepare(spark: "SparkSession", model: Location | None) -> "Broadcast[bytes]":

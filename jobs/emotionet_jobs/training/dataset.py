@@ -32,6 +32,8 @@ from emotionet_udf.learning.criterion import Indices
 from emotionet_udf.spark import isolation
 
 Encoder = Callable[[Crop], bytes]
+# Yields the samples' faces in order, as tables of FOUND. The flag asks for an altered copy of each as well.
+Finder = Callable[[Sequence[Sample], Encoder, bool], Iterator[pa.Table]]
 Seen = tuple[bytes, Face | None] | str  # an image's hash and its labelled face, or why it cannot be read
 
 _PIECES_A_TASK = 4
@@ -40,7 +42,7 @@ _VIDEO_PIECE = 5
 _MOST_AUGMENTED = 20_000  # a larger set has variety enough
 _CHEEKS = [50, 280, 118, 347]
 _NO_FACE = "no face found"
-_FOUND = pa.schema(
+FOUND = pa.schema(
     [
         ("sample", pa.int64()),
         ("problem", pa.string()),
@@ -59,12 +61,12 @@ class Faces:
     Without a `space` it keeps only their crops.
     """
 
-    def __init__(self, spark: SparkSession, samples: Sequence[Sample], space: FaceSpace | None, augment: bool) -> None:
+    def __init__(self, find: Finder, samples: Sequence[Sample], space: FaceSpace | None, augment: bool) -> None:
         self.space = space
         self._file = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as this object)
         self._crops = tempfile.TemporaryFile()  # noqa: SIM115
         parts, ends = [], [0]
-        for found in _find(spark, samples, partial(_features, space), augment and len(samples) <= _MOST_AUGMENTED):
+        for found in find(samples, partial(_features, space), augment and len(samples) <= _MOST_AUGMENTED):
             try:
                 self._file.writelines(data.as_buffer() for data in found["data"])
                 self._file.flush()
@@ -75,7 +77,7 @@ class Faces:
                 raise UserError(f"cannot keep the features in {tempfile.gettempdir()}: {error.strerror}") from None
             parts.append(found.drop_columns(["data", "crop", "problem"]).to_pandas())
         found = pd.concat(parts, ignore_index=True)
-        self.table = found.join(pd.DataFrame(samples).drop(columns=["levels", "columns"]), on="sample")
+        self.table = found.join(pd.DataFrame(samples).drop(columns=["levels", "columns", "unlike"]), on="sample")
         self.table["digest"] = np.frombuffer(b"".join(found["digest"]), "<u8")
         self._ends = np.array(ends)
 
@@ -91,9 +93,21 @@ class Faces:
         return [Crop.from_bytes(os.pread(self._crops.fileno(), end - start, start)) for start, end in spans]
 
 
-def crops_of(spark: SparkSession, samples: Sequence[Sample]) -> dict[int, Crop]:
+def in_files(spark: SparkSession) -> Finder:
+    """Find the faces in the images and videos that the samples name."""
+    return partial(_find, spark)
+
+
+def described(known: Row, crop: Crop, encode: Encoder, augment: bool) -> Iterator[Row]:
+    """Complete a row of FOUND, and add its altered copy's."""
+    yield known | {"copy": False, "lightness": _lightness(crop), "data": encode(crop), "crop": crop.to_bytes()}
+    if augment and (copy := _altered(crop, chance=known["digest"][0] / 255)):
+        yield known | {"copy": True, "data": encode(copy.crop)}
+
+
+def crops_of(find: Finder, samples: Sequence[Sample]) -> dict[int, Crop]:
     """Return the crop of each sample that has a face, by the sample's position."""
-    rows = (row for found in _find(spark, samples, Crop.to_bytes, augment=False) for row in found.to_pylist())
+    rows = (row for found in find(samples, Crop.to_bytes, False) for row in found.to_pylist())
     return {row["sample"]: Crop.from_bytes(row["data"]) for row in rows}
 
 
@@ -125,7 +139,7 @@ def _find(spark: SparkSession, samples: Sequence[Sample], encode: Encoder, augme
     done = 0
 
     def describe(hand: list[Row]) -> pa.Table:
-        return pa.Table.from_pylist(list(_describe(encode, augment, iter(hand))), _FOUND)
+        return pa.Table.from_pylist(list(_describe(encode, augment, iter(hand))), FOUND)
 
     with progress.bar("describing faces", len(samples)) as update:
         while some := _next_round(pieces, cores):
@@ -175,12 +189,8 @@ def _describe(encode: Encoder, augment: bool, pieces: Iterator[Row]) -> Iterator
             if isinstance(look, str) or not (face := look[1]):
                 yield {"sample": sample, "problem": look if isinstance(look, str) else _NO_FACE}
                 continue
-            digest = look[0]
-            row = {"sample": sample, "digest": digest, "yaw": face.yaw, "size": face.width}
-            own = {"lightness": _lightness(face.crop), "data": encode(face.crop), "crop": face.crop.to_bytes()}
-            yield row | own | {"copy": False}
-            if augment and (copy := _altered(face, chance=digest[0] / 255)):
-                yield row | {"copy": True, "data": encode(copy.crop)}
+            known = {"sample": sample, "digest": look[0], "yaw": face.yaw, "size": face.width}
+            yield from described(known, face.crop, encode, augment)
 
 
 def _image(path: str) -> Seen:
@@ -222,12 +232,10 @@ def _face_in(picture: Picture) -> Face | None:
     return central_face(detection.find_faces(picture), picture.width, picture.height)
 
 
-def _altered(face: Face, chance: float) -> Face | None:
+def _altered(crop: Crop, chance: float) -> Face | None:
     """Find the face again in its mirrored crop, made as small as faces on the web can be."""
     side = round(64 + 128 * chance)
-    picture = Picture.of(
-        np.asarray(cv2.resize(cv2.flip(face.crop.rgb(), 1), (side, side), interpolation=cv2.INTER_AREA))
-    )
+    picture = Picture.of(np.asarray(cv2.resize(cv2.flip(crop.rgb(), 1), (side, side), interpolation=cv2.INTER_AREA)))
     return _face_in(picture)
 
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 from pyspark.sql import SparkSession
 
 from emotionet_jobs.terminal import progress
-from emotionet_jobs.training.dataset import Faces
+from emotionet_jobs.training.dataset import Faces, in_files
 from emotionet_jobs.training.labels import TEST, Sample
 from emotionet_jobs.training.results import MEASURED, Results
 from emotionet_jobs.training.trainer import Trainer
@@ -91,11 +91,14 @@ def cross_validate(trainer: Trainer, rounds: Sequence[Mask]) -> Results:
         origins, digests = faces.table["sample"].to_numpy(), faces.table["digest"].to_numpy()
         model = trainer.train(faces, np.flatnonzero(allowed[origins] & ~np.isin(digests, digests[tested[origins]])))
         held = (tested & asked)[origins] & ~faces.table["copy"].to_numpy()
-        # What is learnt here never sees the test set, but the network that it builds on may have.
+        # What is learnt here never sees the test set, but the network or model that it builds on may have.
         seen = held & np.isin(digests, model.seen)
         known += origins[seen].tolist()
         if seen.any():
-            _check_enough((held & ~seen).sum(), seen.sum(), "the network that training builds on (see --network)")
+            learner = (
+                "the model of --from" if trainer.method.base else "the network that training builds on (see --network)"
+            )
+            _check_enough((held & ~seen).sum(), seen.sum(), learner)
         parts += _code(model, faces, np.flatnonzero(held & ~seen))
     asked[known] = False
     return _joined(trainer.samples, asked, parts)
@@ -104,7 +107,7 @@ def cross_validate(trainer: Trainer, rounds: Sequence[Mask]) -> Results:
 def try_models(spark: SparkSession, models: Sequence[Model], samples: Sequence[Sample], pool: bool) -> list[Results]:
     """Code the faces that no model has seen. With `pool`, code each face once, by the first model that has not."""
     samples = list(itertools.compress(samples, independent(samples, np.ones(len(samples), bool))))
-    faces = Faces(spark, samples, None, augment=False)
+    faces = Faces(in_files(spark), samples, None, augment=False)
     digests, subjects = faces.table["digest"].to_numpy(), faces.table["subject"]
     seen = np.array([subjects.isin(subjects[np.isin(digests, model.seen)]) for model in models])
     known = seen.all(axis=0) if pool else seen.any(axis=0)

@@ -40,6 +40,7 @@ class Sample(NamedTuple):
     hidden: tuple[str, ...] | None = None  # the parts that cannot be seen; None where the labels do not say
     looks: tuple[str, ...] = ()  # one or two basic emotions, the stronger first, or OTHER; empty where not said
     columns: Mapping[str, str] = {}  # the label file's other columns
+    unlike: tuple[str, ...] = ()  # basic emotions that it does not show, where `looks` is not said
 
 
 def labelled_aus(samples: Iterable[Sample]) -> list[int]:

@@ -9,7 +9,7 @@ from PIL import Image
 
 from emotionet_jobs.cli.demo import PHOTOS
 from emotionet_jobs.training import evaluation
-from emotionet_jobs.training.dataset import Faces
+from emotionet_jobs.training.dataset import Faces, in_files
 from emotionet_jobs.training.label_files import read_table
 from emotionet_jobs.training.labels import Sample
 from emotionet_schemas.errors import UserError
@@ -130,7 +130,7 @@ def test_a_videos_frames_meet_their_own_labels(spark, crops, tmp_path):
     video.release()
     frames = [*range(5), *range(17, 45)]
     samples = [Sample(str(tmp_path / "v.avi"), "s", "d", {}, frame) for frame in frames]
-    faces = Faces(spark, samples, None, augment=False)
+    faces = Faces(in_files(spark), samples, None, augment=False)
     said = annotate(Model.load(), faces.crops(np.arange(len(faces.table))))
     assert [25 in aus for aus in said["aus"].to_pylist()] == [smiles[frame] for frame in frames if frame < 40]
 
