@@ -150,15 +150,19 @@ def test_an_audits_answer_teaches_its_own_question_alone(study, coded):
 
 
 def test_reviews_alone_train_a_model(study, shared):
-    photos = sorted((shared / "studio").glob("*.jpg"))[:16]
-    study.do("run", *photos)
-    rows = faces(Lake.open(study.lake)).values()
-    review(study, *(f"{row['face_id']},ann,accept,,{'4B' if 'neutral' in row['url'] else '12C'}" for row in rows))
+    table = pd.read_csv(shared / "faces/labels.csv").query("database == 'studio' and au12 in (0, 3, 4)")[:24]
+    codes = {shared / "faces" / row.image: "12C" if row.au12 else "4B" for row in table.itertuples()}
+    study.do("run", *codes)
+    rows = sorted(faces(Lake.open(study.lake)).items())
+    photos = [shared / "faces" / row["url"].rpartition("/faces/")[2] for _, row in rows]
+    review(study, *(f"{face_id},ann,accept,,{codes[photo]}" for (face_id, _), photo in zip(rows, photos, strict=True)))
     study.do("train", "--out", "mine.npz")
     model = Model.load(Path("mine.npz"))
     found = said(model, [crop_of(photo.read_bytes()) for photo in photos], "aus")
-    wanted = [[[4 if "neutral" in photo.name else 12]] for photo in photos]
-    assert model.aus == (4, 12) and sum(map(list.__eq__, found, wanted)) >= 13
+    assert (
+        model.aus == (4, 12)
+        and sum((12 in aus) == (codes[photo] == "12C") for (aus,), photo in zip(found, photos, strict=True)) >= 22
+    )
 
 
 @pytest.mark.parametrize(
