@@ -1,9 +1,8 @@
 """Codes one video file from start to end, by the same steps as a run."""
 
-import os
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import pyarrow as pa
@@ -20,10 +19,11 @@ from emotionet_udf.video.baseline import Baseline, NoBaseline, names_a_photo
 
 def is_video(path: Path) -> bool:
     """Tell by its content. A pipe is never taken for one, as a look at it would use it up."""
-    if not path.is_file() or not os.access(path, os.R_OK):
-        return False
-    with path.open("rb") as file:
-        return container_of(file.read(HEAD_BYTES)) is not None
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return container_of(file.read(HEAD_BYTES)) is not None
+    return False
 
 
 def read_baseline(text: str | None, detector: str) -> Baseline | None:

@@ -25,6 +25,8 @@ CONCEPTS = pa.schema(
     [*_texts("concept", "gloss"), *((name, pa.list_(_TEXT)) for name in ("lemmas", "parents", "lineage"))]
 )
 
+FILE_URL = "^(file|s3):"  # of a file in one of the user's folders
+
 # `version` tells the states of a local file apart. It is empty for a web address.
 SIGHTING_KEY = ("url", "version", "source", "keyword", "concept")
 SIGHTINGS = pa.schema(

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from emotionet_crawler.sources.tabular import Cells, read_rows
-from emotionet_jobs.inputs.walking import files_of, resolved
+from emotionet_jobs.inputs.walking import Folder, files_named, files_of, resolved
 from emotionet_jobs.terminal import progress
 from emotionet_schemas.errors import UserError
 from emotionet_udf.video.baseline import Baseline, names_a_photo
@@ -52,12 +52,12 @@ def _tables(inputs: list[Path]) -> dict[Path, list[Path]]:
     beside, found = defaultdict[Path, list[Path]](list), defaultdict[Path, list[Path]](list)
     for path in inputs:
         if path.is_dir():
-            for table in filter(is_study, files_of(path)):
+            for table in files_named(path, NAMES):
                 found[table].append(table.parent)
         else:
             beside[path.parent].append(path)
     for folder, files in beside.items():
-        for table in filter(is_study, folder.glob("[sS][tT][uU][dD][yY].*")):
+        for table in filter(is_study, map(folder.joinpath, Folder(folder).listing().files)):
             found[table] += files
     tables = sorted(found, key=lambda table: (len(table.parts), table))
     for one, other in itertools.pairwise(tables):
@@ -78,7 +78,7 @@ class _Files:
                 self._by_name[_folded(form.name)].append(file)
 
     def path(self, text: str) -> Path:
-        return Path(os.path.normpath(self._folder / os.fsdecode(text.replace("\\", "/").encode())))
+        return type(self._folder)(os.path.normpath(self._folder / os.fsdecode(text.replace("\\", "/").encode())))
 
     def find(self, text: str, where: str) -> list[Path]:
         path = self.path(text)

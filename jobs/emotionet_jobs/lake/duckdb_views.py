@@ -47,6 +47,11 @@ def _database() -> duckdb.DuckDBPyConnection:
     return duckdb.connect(config=settings)
 
 
+def spilling() -> duckdb.DuckDBPyConnection:
+    """Return an empty database that holds little in memory, for the driver to sort any number of rows in."""
+    return _database().execute("SET threads = 2; SET memory_limit = '300MB'; SET enable_progress_bar = false")
+
+
 @cache
 def _shared_database() -> duckdb.DuckDBPyConnection:
     atexit.register((database := _database()).close)

@@ -1,5 +1,6 @@
 """Gets back originals whose stored bytes are damaged or deleted: from an exact copy, the file, or the web."""
 
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 
@@ -13,7 +14,7 @@ from emotionet_jobs.lake.packs import PackReader
 from emotionet_jobs.stages.crawl import folders
 from emotionet_jobs.stages.crawl.downloads import fetch_again
 from emotionet_jobs.stages.job import Job
-from emotionet_schemas.tables import DOWNLOADS, POINTER
+from emotionet_schemas.tables import DOWNLOADS, FILE_URL, POINTER
 
 _DOWNLOADS = "FROM downloads SEMI JOIN given USING (image_id) ORDER BY url, version"
 
@@ -37,7 +38,7 @@ def restore(job: Job, images: Collection[str], settings: WebSettings) -> set[str
                 broken[row["image_id"]].append(row)
     for is_file in (True, False):
         lacking = [row for image, rows in broken.items() if image not in intact for row in rows]
-        sources = pa.Table.from_pylist([r for r in lacking if r["url"].startswith("file:") == is_file], DOWNLOADS)
+        sources = pa.Table.from_pylist([r for r in lacking if bool(re.match(FILE_URL, r["url"])) == is_file], DOWNLOADS)
         # Only the very same bytes will do, and their hash says so.
         intact |= {row["image_id"]: row for row in _read_again(job, sources, is_file, settings) if row.get("image_id")}
     _repoint(lake, {_key(row): intact.get(image, {}) for image, rows in broken.items() for row in rows})

@@ -5,6 +5,7 @@ Rows never pass through the driver, which holds a thin row for each video that a
 
 import json
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
@@ -19,7 +20,7 @@ from emotionet_jobs.stages.annotate import Annotator
 from emotionet_jobs.stages.video_tasks import AGAIN, RESULT, VideoTasks
 from emotionet_jobs.terminal import progress
 from emotionet_schemas.statuses import Status
-from emotionet_schemas.tables import PER_CODING, POINTER
+from emotionet_schemas.tables import FILE_URL, PER_CODING, POINTER
 from emotionet_schemas.views import views
 from emotionet_udf.video.blocks import BLOCK_SECONDS
 
@@ -171,7 +172,7 @@ def _described(row: Row, model_id: str) -> Row:
     """Add to a row of `_VIDEOS` the id of its coding, and the files of its stretches."""
     baseline, outline = row["baseline"] or "", row["video"] | {"cut_off": row["detail"]}
     photo = [{name: face[name] for name in POINTER.names} for face in row["photo"] or ()]
-    is_photo = baseline.startswith("file:")
+    is_photo = bool(re.match(FILE_URL, baseline))
     rest = photo if is_photo else baseline
     coding = codings.coding_id(row["image_id"], model_id, row["detector"], row["fps"], rest)
     count = math.ceil(outline["seconds"] / BLOCK_SECONDS / BLOCKS_A_STRETCH - 0.05) if outline["seekable"] else 1

@@ -17,7 +17,7 @@ from emotionet_jobs.cli.demo import PHOTOS
 from emotionet_jobs.lake import appends, duckdb_views, packs, runs
 from emotionet_jobs.lake.commits import Lake
 from emotionet_jobs.stages import videos
-from emotionet_jobs.stages.crawl import folders
+from emotionet_jobs.stages.crawl import folder_sightings
 from emotionet_schemas.tables import DOWNLOADS
 from emotionet_udf.recognition.model import Model
 from emotionet_udf.video import blocks
@@ -298,7 +298,7 @@ def test_the_manual_s_examples_run_and_export_writes_what_inspect_prints(study, 
 
 def test_a_video_that_the_first_release_refused_is_read_again(study, talk):
     with runs.writing(Lake.open(study.lake, create=True)) as lake:
-        folders.discover(lake, [talk], "old")
+        folder_sightings.discover(lake, [talk], "old")
         (row,) = duckdb_views.select(lake, "SELECT url, version FROM sightings").to_pylist()
         row |= {"status": "undecodable", "detail": "not in a known image format", "transient": False}
         appends.commit_downloads(lake, pa.Table.from_pylist([row], DOWNLOADS))

@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 from emotionet_jobs.analysis.export.destination import DATASHEET, write_checksums
 from emotionet_jobs.terminal.formats import printable
 from emotionet_schemas.facs import au_column, au_name
+from emotionet_schemas.tables import FILE_URL
 
 _LONGEST_TEXT = 2000
 
@@ -37,7 +38,7 @@ class Tally:
             self.values[name].update({pair["values"]: pair["counts"] for pair in column.value_counts().to_pylist()})
         self.seen.update({au: pc.count(faces[f"{au_column(au)}_prob"]).as_py() for au in self.aus})
         self.faces += faces.num_rows
-        self.local += pc.sum(pc.starts_with(faces["url"], "file:")).as_py() or 0
+        self.local += pc.sum(pc.match_substring_regex(faces["url"], FILE_URL)).as_py() or 0
 
     def counts(self) -> dict[str, Any]:
         return {

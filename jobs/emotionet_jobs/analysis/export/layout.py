@@ -11,7 +11,7 @@ import pyarrow as pa
 from emotionet_jobs.lake.commits import Lake
 from emotionet_jobs.lake.packs import PackReader
 from emotionet_jobs.terminal import formats
-from emotionet_schemas.tables import POINTER
+from emotionet_schemas.tables import FILE_URL, POINTER
 from emotionet_udf.faces.face import Crop
 
 ORIGINALS = "originals"  # a column of the pointers to each face's original
@@ -43,7 +43,7 @@ class Layout(ExitStack):
     def published(self, faces: pa.Table) -> pa.Table:
         """Return the columns that mean something outside the lake, less local paths and what a study knows."""
         names = (
-            "if(starts_with(url, 'file:'), NULL, url) AS url" if name == "url" else f'"{name}"'
+            f"if(regexp_matches(url, '{FILE_URL}'), NULL, url) AS url" if name == "url" else f'"{name}"'
             for name in faces.column_names
             if name not in (*POINTER.names, ORIGINALS, *_PRIVATE) and not name.endswith("_likelihood")
         )

@@ -1,6 +1,7 @@
 """The layout for experiments: each face cut from its original, upright and at the original's own resolution."""
 
 import math
+import re
 from collections.abc import Mapping
 from itertools import groupby
 from typing import Any
@@ -14,6 +15,7 @@ from emotionet_jobs.inputs.walking import path_of
 from emotionet_jobs.lake.commits import Damaged
 from emotionet_jobs.lake.packs import image_id
 from emotionet_schemas.errors import UserError
+from emotionet_schemas.tables import FILE_URL
 from emotionet_udf.faces.face import CROP_SIZE, Crop
 from emotionet_udf.faces.mesh import MARGIN
 from emotionet_udf.imaging import decoding
@@ -56,7 +58,7 @@ class Stimuli(Layout):
                 return self.packs.read(copy)
             except Damaged:
                 continue
-        for path in (path_of(copy["url"]) for copy in row[ORIGINALS] if copy["url"].startswith("file:")):
+        for path in (path_of(copy["url"]) for copy in row[ORIGINALS] if re.match(FILE_URL, copy["url"])):
             if path.is_file() and image_id(data := decoding.read_file(path)) == row["image_id"]:
                 return data
         raise UserError(

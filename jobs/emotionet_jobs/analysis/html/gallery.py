@@ -1,6 +1,7 @@
 """The gallery: ranked faces on one page, like the paper's Figure 1."""
 
 import base64
+import re
 from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -15,6 +16,7 @@ from emotionet_jobs.analysis.terms import intensities
 from emotionet_jobs.lake.commits import Lake
 from emotionet_jobs.lake.packs import PackReader
 from emotionet_schemas.facs import au_column, au_name
+from emotionet_schemas.tables import FILE_URL
 from emotionet_schemas.views import CREDIT
 from emotionet_udf.faces.face import CROP_SIZE, Crop
 
@@ -40,7 +42,7 @@ def shown(crop: Crop) -> bytes:
 
 def short_name(url: str) -> str:
     """Return a local file's name, or a web address's host."""
-    return unquote(PurePosixPath(url).name) if url.startswith("file:") else url.split("://")[-1].split("/")[0]
+    return unquote(PurePosixPath(url).name) if re.match(FILE_URL, url) else url.split("://")[-1].split("/")[0]
 
 
 def _card(row: Mapping[str, Any], crop: Crop, folder: Path) -> dict[str, Any]:

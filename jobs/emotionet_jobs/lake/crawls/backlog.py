@@ -26,7 +26,7 @@ from emotionet_jobs.lake.crawls import slices
 from emotionet_jobs.lake.crawls.slices import Slice
 from emotionet_jobs.lake.index import lookups
 from emotionet_schemas.statuses import IS_FLAGGED
-from emotionet_schemas.tables import TABLES, conformed
+from emotionet_schemas.tables import FILE_URL, TABLES, conformed
 
 FILES, WEB = "files", "web"
 FOLDER_SOURCE = "folder"
@@ -177,7 +177,7 @@ def _of_kind(kind: str, table: str, rows: pa.Table) -> pa.Table:
     if table == "sightings":
         return rows.filter(pc.equal(pc.equal(rows["source"], FOLDER_SOURCE), kind == FILES))
     # A list may name a file too, but gives it no version of digits.
-    is_file = pc.starts_with(rows["url"], "file:")
+    is_file = pc.match_substring_regex(rows["url"], FILE_URL)
     return rows.filter(
         is_file if kind == FILES else pc.invert(pc.and_(is_file, pc.match_substring_regex(rows["version"], "^[0-9]")))
     )

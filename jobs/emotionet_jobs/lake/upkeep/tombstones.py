@@ -16,7 +16,7 @@ from emotionet_jobs.lake import chores, duckdb_views
 from emotionet_jobs.lake.appends import TOMBSTONED
 from emotionet_jobs.lake.commits import Lake
 from emotionet_schemas.errors import UserError
-from emotionet_schemas.tables import TOMBSTONES
+from emotionet_schemas.tables import FILE_URL, TOMBSTONES
 
 URL, DOMAIN, IMAGE = "url", "domain", "image"
 _IMAGE_ID = re.compile(r"([0-9a-f]{32})(-\d+)?")
@@ -40,7 +40,7 @@ _IMPLIED = f"""
     ),
     kept AS (FROM named UNION SELECT duplicate_of FROM duplicates SEMI JOIN named USING (image_id)),
     family AS (FROM kept UNION SELECT image_id FROM duplicates WHERE duplicate_of IN (FROM kept)),
-    addresses AS (SELECT url FROM sources SEMI JOIN family USING (image_id) WHERE NOT starts_with(url, 'file:'))
+    addresses AS (SELECT url FROM sources SEMI JOIN family USING (image_id) WHERE NOT regexp_matches(url, '{FILE_URL}'))
     FROM (
         SELECT 'image' AS kind, image_id AS value FROM family
         UNION SELECT 'url', url FROM (FROM addresses EXCEPT ({TOMBSTONED.format(rows="addresses")}))

@@ -1,9 +1,9 @@
 """Which inputs are URL lists, WAT files or shards, and how they are cut into parts and read."""
 
 import gzip
-import io
 import os
 import re
+import stat
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,14 +12,11 @@ from typing import Any, BinaryIO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pyarrow import fs
 
-from emotionet_jobs.lake.storage import Storage, storage_at
+from emotionet_jobs.inputs.buckets import BucketPath, located
 from emotionet_jobs.stages.crawl.sightings import LIST, SHARD, WAT
 from emotionet_schemas.errors import UserError
 
-_S3 = re.compile(r"s3a?:/([^/]+)/?(.*)")  # a Path keeps one slash of the two
-_S3_BUFFER = 1 << 20
 _KIND = re.compile(r"(?i)\.(?:(txt|csv|tsv|wat)(?:\.gz)?|(parquet|xlsx|tar))$")
 _BESIDE_LISTS = (".json", ".md")
 _BOOKKEEPING = re.compile(r"\..*|_[^.]*")  # such as _SUCCESS, but not a camera's _DSC001.jpg
@@ -60,51 +57,25 @@ class Part:
 
 
 def is_remote(path: Path) -> bool:
-    """Tell an input that was given as s3://bucket/key."""
-    return _S3.fullmatch(str(path)) is not None
+    return isinstance(path, BucketPath)
 
 
 def name_of(path: Path) -> str:
-    return f"s3://{str(path).partition('/')[2]}" if is_remote(path) else os.fsencode(path).decode(errors="replace")
+    return path.as_uri() if is_remote(path) else os.fsencode(path).decode(errors="replace")
 
 
 def opened(path: Path) -> BinaryIO:
-    if not is_remote(path):
-        return path.open("rb")
-    bucket, key = _in_bucket(path)
-    return io.BufferedReader(bucket.open(key), _S3_BUFFER)
+    return located(path).open("rb")
 
 
 def state_of(path: Path) -> tuple[int, int]:
     """Return a file's size, and the nanosecond of its last change."""
-    if not is_remote(path):
-        return path.stat().st_size, path.stat().st_mtime_ns
-    info = _remote_info(path)
-    return info.size, info.mtime_ns
-
-
-def _in_bucket(path: Path) -> tuple[Storage, str]:
-    _, bucket, *key = path.parts
-    return storage_at(f"s3://{bucket}"), "/".join(key)
-
-
-def _remote_info(path: Path) -> fs.FileInfo:
-    try:
-        bucket, key = _in_bucket(path)
-        info = bucket.filesystem.get_file_info(bucket.path(key))
-    except OSError as error:
-        raise UserError(f"cannot read {name_of(path)}: {error}") from None
-    if info.type == fs.FileType.NotFound:
-        raise UserError(f"{name_of(path)} does not exist")
-    return info
+    info = path.stat()
+    return info.st_size, info.st_mtime_ns
 
 
 def is_list(path: Path) -> bool:
     """Tell a list, or a folder that holds only lists, from an image or a folder of images."""
-    if is_remote(path):
-        if not any(map(_kind, files_of(path))):
-            raise UserError(f"{name_of(path)} is no list, shard or folder of them: copy images to a disk first")
-        return True
     try:
         if path.is_dir():
             return bool(files_of(path))
@@ -118,8 +89,7 @@ def is_list(path: Path) -> bool:
 
 def files_of(path: Path) -> list[Path]:
     """Return the lists that an input stands for."""
-    path = path if is_remote(path) else path.absolute()
-    if _remote_info(path).is_file if is_remote(path) else not path.is_dir():
+    if not (path := path.absolute()).is_dir():
         return [path]
     files = []
     for name, is_file in _entries(path):
@@ -134,9 +104,8 @@ def files_of(path: Path) -> list[Path]:
 
 
 def _entries(folder: Path) -> Iterator[tuple[str, bool]]:
-    if is_remote(folder):
-        bucket, key = _in_bucket(folder)
-        yield from ((entry.base_name, entry.is_file) for entry in bucket.entries(key))
+    if isinstance(folder, BucketPath):
+        yield from ((name, stat.S_ISREG(info.st_mode)) for name, info in folder.listing().items())
     else:
         with os.scandir(folder) as entries:
             yield from ((entry.name, entry.is_file()) for entry in entries)

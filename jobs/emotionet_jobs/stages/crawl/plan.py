@@ -6,8 +6,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from emotionet_crawler.settings import WebSettings
+from emotionet_jobs.inputs.buckets import located
 from emotionet_jobs.lake.commits import Lake
-from emotionet_jobs.stages.crawl import folders, list_files
+from emotionet_jobs.stages.crawl import folder_sightings, folders
+from emotionet_jobs.stages.crawl.list_files import name_of
 from emotionet_jobs.stages.crawl.study_rows import StudyRows
 from emotionet_jobs.stages.crawl.web import WebCrawl
 from emotionet_jobs.stages.pipeline import Pipeline
@@ -27,6 +29,7 @@ class Crawl:
         fps: float | None = None,
         baseline: str | None = None,
     ) -> None:
+        inputs, study = [*map(located, inputs)], study and located(study)
         self.settings, self.name = settings, _crawl_id(name, inputs, settings.concepts)
         self._web, self._batch_size = WebCrawl(inputs, settings), batch_size
         self._study = StudyRows(self._web.other_inputs, study, fps, baseline)
@@ -37,11 +40,15 @@ class Crawl:
 
     def run(self, stages: Pipeline) -> Iterator[int]:
         """Fetch all that is pending, and yield the size of each batch once it is committed."""
-        batch_size = self._batch_size or stages.batch_size
-        folders.discover(stages.lake, [*self._web.other_inputs, *self._study.photos], self.name or "")
+
+        def batch_size() -> int:
+            return self._batch_size or stages.batch_size
+
+        spark = stages.spark  # first, so that it can share the listing
+        folder_sightings.discover(stages.lake, [*self._web.other_inputs, *self._study.photos], self.name or "")
         self._study.commit(stages.lake)
-        yield from folders.read_pending(stages.spark, stages.lake, batch_size)
-        yield from self._web.run(stages.spark, stages.lake, self.name or "", batch_size)
+        yield from folders.read_pending(spark, stages.lake, batch_size)
+        yield from self._web.run(stages.spark, stages.lake, self.name or "", batch_size())
 
     def check(self, lake: Lake) -> None:
         """Raise an error if a source failed, or nearly every URL did."""
@@ -51,11 +58,14 @@ class Crawl:
 def _crawl_id(name: str | None, inputs: Sequence[Path], words: Sequence[str] = ()) -> str | None:
     """Name a crawl for what it covers, so that running the same command again continues the same crawl."""
     for path in inputs:
-        if not (list_files.is_remote(path) or path.exists()):
-            raise UserError(f"{path} does not exist")
+        try:
+            if not path.exists():
+                raise UserError(f"{name_of(path)} does not exist")
+        except OSError as error:
+            raise UserError(f"cannot read {name_of(path)}: {error.strerror}") from None
     if not inputs and not words:
         return None
-    paths = [path if list_files.is_remote(path) else path.resolve() for path in inputs]
+    paths = [path.resolve() for path in inputs]
     digest = hashlib.sha256(ascii((sorted(words), sorted(map(str, paths)))).encode()).hexdigest()[:6]
     label = re.sub(r"[^a-z0-9]+", "-", (words[0] if words else paths[0].stem).lower()).strip("-")[:30]
     return name or f"{label or 'crawl'}-{digest}"
