@@ -148,16 +148,16 @@ def _stages(
 ) -> Iterator["Pipeline"]:
     """Record the user's choices before any work begins, yield the stages, and then say how things stand."""
     from emotionet_jobs.analysis.summary import summarise
-    from emotionet_jobs.lake import models, numbering, runs
+    from emotionet_jobs.lake import models
     from emotionet_jobs.stages import pipeline
 
-    numbering.verify(lake)
-    with runs.present(lake) as writer:
+    def choose(writer: "Lake") -> None:
         if model is not None or emotions is not None:
             models.choose(writer, model, emotions)
         if detector is not None:
             models.note_detector(writer, detector.value)
-    with pipeline.opened(lake, master) as stages:
+
+    with pipeline.opened(lake, master, choose) as stages:
         yield stages
     summarise(lake, crawl.name if crawl else None)
     stages.check_damage()

@@ -127,9 +127,8 @@ class Lake:
     def listing(self, table: str) -> dict[str | None, set[int]]:
         """Return the numbers that a table's folder holds, by model. Each model numbers its own annotations."""
         found: dict[str | None, set[int]] = {}
-        for entry in self.storage.entries(table):
-            if match := _COMMIT.fullmatch(entry.base_name):
-                found.setdefault(match[1], set()).add(int(match[2]))
+        for match in filter(None, map(_COMMIT.fullmatch, sorted(self.storage.names(table)))):
+            found.setdefault(match[1], set()).add(int(match[2]))
         return found
 
     def files(self, table: str) -> list[str]:

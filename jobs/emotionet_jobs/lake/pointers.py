@@ -1,7 +1,10 @@
 """Which bytes of the packs the tables point to."""
 
+import itertools
 from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from functools import partial
+from operator import itemgetter
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -10,6 +13,7 @@ from emotionet_jobs.lake import duckdb_views, packs
 from emotionet_jobs.lake.commits import Lake
 
 _SECONDS_A_FILE, _FILES_A_ROUND = 0.01, 512
+_STORED = pa.schema([("pack", pa.string()), ("size", pa.int64())])
 _COLUMNS = "image_id, pack, pack_offset, pack_length"
 # For each table that has pointers, all of them.
 POINTERS = {
@@ -28,14 +32,11 @@ _WANTED = f"""
 """
 # A pack that is just as large as its wanted members holds nothing else, and need not be opened.
 _WITH_STRAYS = f"""
-    WITH loose AS (
-        SELECT pack FROM stored LEFT JOIN wanted USING (pack) GROUP BY pack, size
-        HAVING size IS DISTINCT FROM sum(((pack_length + {packs.BLOCK - 1}) // {packs.BLOCK} + 1) * {packs.BLOCK})
-            + {len(packs.END)}
-    )
-    SELECT pack, list([pack_offset, pack_length]) FILTER (pack_offset IS NOT NULL)
-    FROM loose LEFT JOIN wanted USING (pack) GROUP BY pack ORDER BY pack
+    CREATE TEMP TABLE strays AS SELECT pack FROM stored LEFT JOIN wanted USING (pack) GROUP BY pack, size
+    HAVING size IS DISTINCT FROM sum(((pack_length + {packs.BLOCK - 1}) // {packs.BLOCK} + 1) * {packs.BLOCK})
+        + {len(packs.END)}
 """
+_PLACES = "SELECT pack, pack_offset, pack_length FROM strays LEFT JOIN wanted USING (pack) ORDER BY pack"
 
 
 def loose(lake: Lake, names: Collection[str]) -> list[str]:
@@ -57,12 +58,13 @@ def _packs_of(lake: Lake, name: str) -> list[str]:
     return list(pa.chunked_array([*rows["pack"].chunks, *of_faces], pa.string()).unique().to_pylist())
 
 
-def with_strays(lake: Lake) -> Iterator[tuple[str, list[tuple[int, int]]]]:
-    """Yield each pack that may hold more than rows without a tombstone point to, with what they do point to."""
-    if not (stored := packs.sizes(lake)):
-        return
+@contextmanager
+def with_strays(lake: Lake) -> Iterator[tuple[int, Iterator[tuple[str, list[tuple[int, int]]]]]]:
+    """Yield how many packs may hold more than rows without a tombstone point to, and each with what those point to."""
+    stored = packs.sizes(lake)
     with duckdb_views.connect(lake, [*POINTERS, "tombstones"]) as connection:
-        connection.register("stored", pa.table({"pack": list(stored), "size": list(stored.values())}))
-        found = connection.execute(_WANTED).execute(_WITH_STRAYS)
-        while row := found.fetchone():
-            yield row[0], [(offset, length) for offset, length in row[1] or ()]
+        connection.register("stored", pa.table([list(stored), list(stored.values())], _STORED))
+        ((count,),) = connection.execute(_WANTED).execute(_WITH_STRAYS).fetchall()
+        places = itertools.chain.from_iterable(iter(partial(connection.execute(_PLACES).fetchmany, 10_000), []))
+        by_pack = itertools.groupby(places, itemgetter(0))
+        yield count, ((pack, [row[1:] for row in rows if row[1] is not None]) for pack, rows in by_pack)

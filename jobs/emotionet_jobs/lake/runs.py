@@ -6,7 +6,7 @@ it never meets bytes that are about to be committed.
 """
 
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 
@@ -38,10 +38,15 @@ def present(lake: Lake) -> Iterator[Lake]:
 
 
 @contextmanager
-def writing(lake: Lake) -> Iterator[Lake]:
-    """Yield a lake that is whole, in today's format and rid of what dead runs left, with a run name of its own."""
+def writing(lake: Lake, choose: Callable[[Lake], None] | None = None) -> Iterator[Lake]:
+    """Yield a lake that is whole, in today's format and rid of what dead runs left, with a run name of its own.
+
+    `choose` records the user's choices, before the run waits for anything.
+    """
     numbering.verify(lake)
     with present(lake) as lake:
+        if choose:
+            choose(lake)
         if not lake.is_migrated():
             with alone(lake):
                 migration.migrate(lake)

@@ -45,6 +45,10 @@ class Storage(ABC):
         selector = fs.FileSelector(self.path(folder).rstrip("/"), allow_not_found=True, recursive=recursive)
         return sorted(self.filesystem.get_file_info(selector), key=lambda entry: entry.path)
 
+    def names(self, folder: str) -> list[str]:
+        """Return the names of a folder's entries, in any order."""
+        return [entry.base_name for entry in self.entries(folder)]
+
     def exists(self, name: str) -> bool:
         return bool(self.filesystem.get_file_info(self.path(name)).type != fs.FileType.NotFound)
 
@@ -130,6 +134,12 @@ class Disk(Storage):
 
     def duckdb_path(self, name: str) -> str:
         return glob.escape(self.path(name))
+
+    def names(self, folder: str) -> list[str]:
+        try:
+            return os.listdir(self.path(folder))  # noqa: PTH208 (ten times as fast, for thousands of commits)
+        except (FileNotFoundError, NotADirectoryError):
+            return []
 
     @contextmanager
     def write(self, name: str) -> Iterator[BinaryIO]:

@@ -8,6 +8,7 @@ from emotionet_jobs.lake.commits import Lake
 from emotionet_jobs.lake.upkeep import tombstones
 from emotionet_jobs.lake.upkeep.tombstones import Target
 from emotionet_jobs.stages.pipeline import Pipeline
+from emotionet_jobs.terminal import progress
 from emotionet_schemas.statuses import Status
 
 _URLS = f"SELECT count(DISTINCT (url, version)) FROM downloads WHERE status = '{Status.FORGOTTEN}'"
@@ -29,13 +30,13 @@ class Forgotten:
 
 def forget(lake: Lake, wanted: Sequence[Target], master: str | None = None) -> Forgotten:
     with runs.writing(lake) as lake:
-        with runs.step(lake):
+        with runs.step(lake), progress.bar("Finding what to forget, and its copies", None):
             runs.commit_journals(lake)
             (before,) = _counts(lake, _URLS, "downloads")
             unmatched = tombstones.commit(lake, wanted)
             images, faces, videos = _counts(lake, _FACES, "images", "duplicates", "tombstones")
         pipeline = Pipeline(lake, master)
-        pipeline.finish_chores()
+        pipeline.index()
     pipeline.check_damage()  # a copy may then have gone unnoticed
     return Forgotten(_counts(lake, _URLS, "downloads")[0] - before, images, faces, videos, unmatched)
 

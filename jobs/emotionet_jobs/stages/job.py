@@ -1,6 +1,7 @@
 """What the stages of one command share: the lake, Spark, the models, and the damage that they have met."""
 
 import threading
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
@@ -11,7 +12,7 @@ from pyspark.sql import SparkSession
 from emotionet_jobs.cluster import session, tasks
 from emotionet_jobs.lake import batches, duckdb_views, models
 from emotionet_jobs.lake.batches import NO_ORIGINAL
-from emotionet_jobs.lake.commits import REPAIR_HINT, Lake
+from emotionet_jobs.lake.commits import REPAIR_HINT, Item, Lake, Result
 from emotionet_jobs.stages import dedup, filter
 from emotionet_jobs.stages.annotate import Annotator
 from emotionet_jobs.stages.overlap import Claims
@@ -20,6 +21,7 @@ from emotionet_schemas.errors import UserError
 IMAGES_A_CORE = 2500  # a batch, which is what a crash can cost, then takes well under a minute
 MOST_IMAGES_A_BATCH = 100_000  # the driver holds a thin row for each
 _ANNOTATING_IS_QUICKER, _BATCHES_A_JOB = 5, 200
+_WORTH_STARTING_SECONDS = 30
 _STARTING = threading.Lock()
 _UNFORGOTTEN = "SELECT value FROM given EXCEPT SELECT value FROM tombstones ORDER BY value"
 
@@ -35,7 +37,12 @@ class Job:
     _annotators: dict[str, Annotator] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.lake = replace(self.lake, spread=tasks.spread)
+        self.lake = replace(self.lake, spread=self._spread)
+
+    def _spread(self, function: Callable[[Item], Result], items: Sequence[Item], seconds: float) -> list[Result]:
+        if seconds > _WORTH_STARTING_SECONDS:
+            _ = self.spark
+        return tasks.spread(function, items, seconds)
 
     @cached_property
     def spark(self) -> SparkSession:

@@ -127,7 +127,7 @@ class Claims:
         """Claim what `choose` picks from the first batch that is neither among the `count` committed, nor claimed."""
         with self._lock:
             last = self._last if self._last and not self._last.ended.is_set() else None
-            claim = Claim(choose(max(count(), last.numbers.stop if last else 0)), last and last.ended)
+            claim = Claim(choose(max(count(), last.numbers.stop if last else 0)), last.ended if last else None)
             if claim.numbers:
                 self._last = claim
         try:

@@ -133,9 +133,9 @@ class Pipeline(Job):
 
 
 @contextmanager
-def opened(lake: Lake, master: str | None = None) -> Iterator[Pipeline]:
+def opened(lake: Lake, master: str | None = None, choose: Callable[[Lake], None] | None = None) -> Iterator[Pipeline]:
     """Yield a pipeline that may write to the lake."""
-    with runs.writing(lake) as lake:
+    with runs.writing(lake, choose) as lake:
         pipeline = Pipeline(lake, master)
         pipeline.finish_chores()
         yield pipeline

@@ -56,6 +56,7 @@ def repair(lake: Lake, settings: WebSettings, master: str | None = None) -> list
         job = Pipeline(lake, master)
         job.finish_chores()
         job.annotate()
+        job.index()
     return lost
 
 

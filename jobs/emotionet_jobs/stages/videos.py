@@ -11,11 +11,13 @@ from dataclasses import dataclass, field
 from functools import partial
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from emotionet_jobs.cluster import tasks
 from emotionet_jobs.cluster.tasks import Row, RowMap
 from emotionet_jobs.lake import codings, duckdb_views, models
 from emotionet_jobs.lake.commits import Lake
+from emotionet_jobs.lake.index import lookups
 from emotionet_jobs.stages.annotate import Annotator
 from emotionet_jobs.stages.video_tasks import AGAIN, RESULT, VideoTasks
 from emotionet_jobs.terminal import progress
@@ -32,6 +34,7 @@ _PIXELS = 1280 * 720  # a larger frame counts for more
 _LEAST_COST = 30  # frames that opening a video is worth
 
 _POINTER = ", ".join(f"{name}: {name}" for name in POINTER.names)
+_BASELINES = "SELECT DISTINCT coalesce(baseline, default_baseline) AS url FROM study"
 # A video takes the latest choices that were made for any file with its bytes.
 _VIDEOS = f"""
     WITH own AS (
@@ -68,21 +71,18 @@ class VideoStage:
     """Its methods take no lock but that of the choice of model: the caller is in a step."""
 
     lake: Lake
-    _scanned: int = 0  # the batches that are known to hold no video
     _sources: dict[str, Row | None] = field(default_factory=dict)  # by image, where its bytes were found intact
 
     def awaiting(self, model_id: str) -> list[Row]:
         """Return the videos that the views of this model lack, and clear away stretches that none of them needs."""
-        if not self._has_videos():
+        if not len(own := lookups.rows(self.lake, "images", "status", [Status.VIDEO])):
             return []
         lake, loose = self.lake, codings.stretches(self.lake)
         earlier = duckdb_views.select(lake, "FROM video_codings ORDER BY sequence", ["video_codings"]).to_pylist()
         shown = {row["image_id"]: row["coding_id"] for row in earlier if row["model_id"] == model_id}
         whole, known = codings.stored(lake), {row["coding_id"]: row for row in earlier}
         videos = []
-        for row in duckdb_views.select(
-            lake, _VIDEOS, ["images", "downloads", "sightings", "study", "tombstones"]
-        ).to_pylist():
+        for row in duckdb_views.select(lake, _VIDEOS, ["study"], **_related(lake, own)).to_pylist():
             video = _described(row, model_id)
             coding = video["coding_id"]
             before = known.get(coding, {"detail": NO_BYTES, "frames": None})
@@ -150,18 +150,23 @@ class VideoStage:
     def _lacks_bytes(self, video: Row) -> bool:
         return video["image_id"] in self._sources and self._sources[video["image_id"]] is None
 
-    def _has_videos(self) -> bool:
-        """Look at each batch once, so that a lake of photos pays next to nothing for this stage."""
-        for name in self.lake.files("images")[self._scanned :]:
-            if Status.VIDEO in self.lake.read(name, ["status"])["status"].unique().to_pylist():
-                return True
-            self._scanned += 1
-        return False
-
 
 _STRETCH = ("coding_id", "name", "source", "first", "stop", "cost", "fps", "detector")
 _WHOLE = ("image_id", "coding_id", "names", "outline", "detector", "baseline", "photo")
 _RESULTS = ("status", "detail", "frames", "tracks")
+
+
+def _related(lake: Lake, videos: pa.Table) -> dict[str, pa.Table]:
+    """Return what `_VIDEOS` reads of the large tables: the rows of these videos, and of photos that are baselines."""
+    baselines = duckdb_views.select(lake, _BASELINES, ["study"])["url"]
+    photos = lookups.rows(lake, "downloads", "url", baselines)
+    photos = photos.filter(pc.invert(pc.is_in(photos["image_id"], videos["image_id"])))
+    return {
+        "images": pa.concat_tables([videos, lookups.rows(lake, "images", "image_id", photos["image_id"])]),
+        "downloads": pa.concat_tables([photos, lookups.rows(lake, "downloads", "image_id", videos["image_id"])]),
+        "sightings": lookups.rows(lake, "sightings", "url", baselines),
+        "tombstones": lookups.rows(lake, "tombstones", "value", videos["image_id"]),
+    }
 
 
 def _parsing(function: RowMap, orders: Iterator[Row]) -> Iterator[Row]:

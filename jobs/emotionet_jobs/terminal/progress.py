@@ -22,10 +22,10 @@ def say(message: str) -> None:
 
 
 @contextmanager
-def bar(label: str, total: int) -> Iterator[Callable[[float], None]]:
+def bar(label: str, total: int | None) -> Iterator[Callable[[float], None]]:
     """Yield a function that takes how much is done. A log file gets a line now and then instead of a bar.
 
-    Bars of several threads stand one below the other. Work without a label has none.
+    Bars of several threads stand one below the other. Work without a label has none, and without a total it pulses.
     """
     logged, is_drawn = time.monotonic(), bool(label) and console.is_terminal
 
@@ -34,7 +34,7 @@ def bar(label: str, total: int) -> Iterator[Callable[[float], None]]:
         with _DRAWING:
             if task in _BARS.task_ids:
                 _BARS.update(task, completed=done)
-        if label and not is_drawn and time.monotonic() - logged > _LOG_SECONDS:
+        if label and total and not is_drawn and time.monotonic() - logged > _LOG_SECONDS:
             logged = time.monotonic()
             say(f"{label}: {done:,.0f} of {total:,}")
 

@@ -61,7 +61,9 @@ def test_a_folder_in_a_bucket_is_run_with_its_study_and_again_only_for_what_is_n
         ]
         assert ask(study.lake, "SELECT count(*) FROM downloads") == [(3,)]
         study.do("export", "--as", "huggingface", "--out", "set")
-        assert [url for file in study.root.glob("set/**/*.parquet") for url in pq.read_table(file)["url"].to_pylist()] == [None] * 2
+        assert [
+            url for file in study.root.glob("set/**/*.parquet") for url in pq.read_table(file)["url"].to_pylist()
+        ] == [None] * 2
         study.do("forget", "--url", "s3://lab/photos/joy/a b.jpg")
         assert ask(study.lake, "SELECT count(*) FROM expressions") == [(1,)]
         assert study.error("run", "s3://lab/none") == "s3://lab/none does not exist"

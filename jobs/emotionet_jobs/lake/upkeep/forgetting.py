@@ -1,22 +1,25 @@
 """The sweep: erases all that the tombstones cover, and every stored byte that no row points to."""
 
-from collections.abc import Callable
+import itertools
 from contextlib import nullcontext
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from emotionet_jobs.lake import appends, codings, duckdb_views, packs, pointers, runs
-from emotionet_jobs.lake.appends import FORGOTTEN, TOMBSTONED
+from emotionet_jobs.lake.appends import TOMBSTONED
 from emotionet_jobs.lake.commits import SET_ASIDE, Lake
 from emotionet_jobs.lake.crawls import backlog
 from emotionet_jobs.lake.reviews import ledger
+from emotionet_jobs.lake.upkeep import rewriting
+from emotionet_jobs.terminal import progress
 from emotionet_schemas.statuses import Status
-from emotionet_schemas.tables import DOWNLOADS, GROWING
+from emotionet_schemas.tables import GROWING
 
 # The tables that have an `image_id` and lose an image's rows. Derived ones go first.
 BY_IMAGE = ("reviews", "video_codings", "annotations", "duplicates", "images")
 
+_PACKS_AT_ONCE = 16
 _IMAGES = "SELECT value FROM tombstones WHERE kind = 'image'"
 # A file that was overwritten has a version for each content, and only those of a forgotten image go.
 _VERSIONS = f"""
@@ -44,38 +47,39 @@ def sweep(lake: Lake) -> None:
     """Erase. The run must be alone in the lake. The tombstones alone say what goes, so a crash loses no trail."""
     runs.tidy_dead(lake)
     lake.storage.delete_folder(SET_ASIDE)
-    for pack, kept in pointers.with_strays(lake):
-        if kept:
-            packs.keep_only(lake, pack, kept)
-        else:
-            lake.storage.delete(pack)
+    _erase_bytes(lake)
     with duckdb_views.connect(lake, ["sightings", "downloads", "tombstones"]) as connection:
         images, versions = (connection.sql(query).to_arrow_table() for query in (_IMAGES, _VERSIONS))
     backlog.drop(lake, versions)
     for table in BY_IMAGE:
         with ledger.lock(lake) if table == GROWING else nullcontext():  # coders do not wait for a run that is alone
-            drop(lake, table, ["image_id"], lambda rows: pc.is_in(rows["image_id"], images["value"]))
+            rewriting.drop(lake, table, ["image_id"], lambda rows: pc.is_in(rows["image_id"], images["value"]))
     for name in codings.of_images(lake, set(images["value"].to_pylist())):
         lake.storage.delete(name)
     keys = _keys(versions)
-    for name in lake.files("downloads"):
-        rows = lake.read(name, ["url", "version", "status"])
-        gone = pc.and_(pc.is_in(_keys(rows), keys), pc.not_equal(rows["status"], Status.FORGOTTEN.value))
-        if pc.any(gone).as_py():
-            pairs = zip(lake.read(name).to_pylist(), gone.to_pylist(), strict=True)
-            lake.rewrite(name, pa.Table.from_pylist([row | FORGOTTEN if go else row for row, go in pairs], DOWNLOADS))
-    unrequested = [row | FORGOTTEN for row in versions.filter(pc.invert(versions["requested"])).to_pylist()]
-    appends.commit_downloads(lake, pa.Table.from_pylist(unrequested, DOWNLOADS))
+
+    def is_due(rows: pa.Table) -> pa.ChunkedArray:
+        return pc.and_(pc.is_in(_keys(rows), keys), pc.not_equal(rows["status"], Status.FORGOTTEN.value))
+
+    rewriting.change(lake, "downloads", ["url", "version", "status"], is_due, appends.as_forgotten)
+    unrequested = versions.filter(pc.invert(versions["requested"]))
+    appends.commit_downloads(lake, appends.as_forgotten(unrequested, pc.invert(unrequested["requested"])))
     for table in ("study", "sightings"):
-        drop(lake, table, ["url", "version"], lambda rows: pc.is_in(_keys(rows), keys))
+        rewriting.drop(lake, table, ["url", "version"], lambda rows: pc.is_in(_keys(rows), keys))
+
+
+def _erase_bytes(lake: Lake) -> None:
+    def erase(stray: tuple[str, list[tuple[int, int]]]) -> None:
+        if stray[1]:
+            packs.keep_only(lake, *stray)
+        else:
+            lake.storage.delete(stray[0])
+
+    with pointers.with_strays(lake) as (count, strays), progress.bar("Erasing from packs", count) as update:
+        for done in range(0, count, _PACKS_AT_ONCE):
+            update(done)
+            rewriting.in_threads(erase, list(itertools.islice(strays, _PACKS_AT_ONCE)))
 
 
 def _keys(rows: pa.Table) -> pa.ChunkedArray:
     return pc.binary_join_element_wise(rows["version"], rows["url"], " ", null_handling="replace")
-
-
-def drop(lake: Lake, table: str, columns: list[str], is_gone: Callable[[pa.Table], pa.ChunkedArray]) -> None:
-    """Remove the rows that `is_gone` picks by these columns. The run must be alone in the lake."""
-    for name in lake.files(table):
-        if pc.any(gone := is_gone(lake.read(name, columns))).as_py():
-            lake.rewrite(name, lake.read(name).filter(pc.invert(gone)))

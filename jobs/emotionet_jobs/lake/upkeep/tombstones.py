@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -23,9 +24,15 @@ _IMAGE_ID = re.compile(r"([0-9a-f]{32})(-\d+)?")
 _DOMAIN = re.compile(r"[a-z0-9_-]+(\.[a-z0-9_-]+)*|\[[0-9a-f:.]+\]")
 _HINTS = 3
 
-_KNOWN = (
-    "CREATE TEMP TABLE known AS SELECT url FROM sightings UNION SELECT url FROM downloads UNION SELECT url FROM images"
-)
+_KNOWN = """
+    CREATE TEMP VIEW known AS
+    SELECT url FROM sightings UNION ALL SELECT url FROM downloads UNION ALL SELECT url FROM images
+"""
+# Format 1 hid fewer secrets, so an address may be stored with one in clear.
+_ALIKE = """
+    SELECT DISTINCT url FROM known
+    WHERE regexp_extract(url, '^[^?;#]*') IN (SELECT regexp_extract(unnest($1), '^[^?;#]*'))
+"""
 _IMAGES = """
     SELECT image_id FROM downloads UNION ALL SELECT image_id FROM images
     UNION ALL SELECT value FROM tombstones WHERE kind = 'image' AND in_advance IS NOT TRUE
@@ -105,8 +112,17 @@ def commit(lake: Lake, wanted: Sequence[Target]) -> dict[Target, list[str]]:
     rows, unmatched = [], {}
     with duckdb_views.connect(lake, ["sightings", "downloads", "images", "tombstones"]) as connection:
         connection.execute(_KNOWN)
+        urls = [value for target in wanted if target.kind == URL for value in target.values]
+        stored = defaultdict(set)
+        for (url,) in connection.execute(_ALIKE, [urls]).fetchall() if urls else ():
+            stored[url].add(url)
+            stored[without_secrets(url)].add(url)
         for target in wanted:
-            if not (matched := _matches(connection, target)):
+            if target.kind == URL:
+                matched = {url for value in target.values for url in stored[value]}
+            else:
+                matched = set(target.values if _is_held(connection, target) else ())
+            if not matched:
                 unmatched[target] = _hints(connection, target.given) if target.kind == URL else []
             rows += [{"kind": target.kind, "value": v, "in_advance": not matched} for v in {*target.values, *matched}]
     given = pa.Table.from_pylist(rows, TOMBSTONES).drop_columns("forgotten_at")
@@ -127,20 +143,14 @@ def _dated(rows: pa.Table) -> pa.Table:
     return rows.append_column("forgotten_at", pa.repeat(datetime.now(UTC), rows.num_rows))
 
 
-def _matches(connection: duckdb.DuckDBPyConnection, target: Target) -> list[str]:
-    """Return the values under which the lake holds a target, or held it until it was forgotten."""
-    values = list(target.values)
-    if target.kind == URL:
-        # Format 1 hid fewer secrets, so an address may be stored with one in clear.
-        query = "SELECT url FROM known WHERE list_contains($1, url) OR starts_with(url, $2)"
-        alike = connection.execute(query, [values, re.split("(?<=[?;#])", values[0])[0]]).fetchall()
-        return [url for (url,) in alike if url in values or without_secrets(url) in values]
+def _is_held(connection: duckdb.DuckDBPyConnection, target: Target) -> bool:
+    """Tell whether the lake holds an image or a domain, or held it until it was forgotten."""
     if target.kind == IMAGE:
         query = f"FROM ({_IMAGES}) WHERE list_contains($1, image_id) LIMIT 1"
     else:
         own = "WITH tombstones AS (SELECT 'domain' AS kind, unnest($1) AS value)"
         query = f"{own} {TOMBSTONED.format(rows='known')} LIMIT 1"
-    return values if connection.execute(query, [values]).fetchone() else []
+    return bool(connection.execute(query, [list(target.values)]).fetchone())
 
 
 def _hints(connection: duckdb.DuckDBPyConnection, given: str) -> list[str]:

@@ -7,7 +7,7 @@ from emotionet_jobs.lake import duckdb_views, runs
 from emotionet_jobs.lake.appends import IS_FINAL
 from emotionet_jobs.lake.commits import Lake
 from emotionet_jobs.lake.crawls import backlog
-from emotionet_jobs.lake.upkeep.forgetting import drop
+from emotionet_jobs.lake.upkeep.rewriting import drop
 from emotionet_jobs.stages.crawl.web import alone_on_the_web
 from emotionet_schemas.errors import UserError
 from emotionet_schemas.statuses import IS_FLAGGED

@@ -40,11 +40,15 @@ class Piece:
 
 def discover(lake: Lake, inputs: Sequence[Path], crawl_id: str) -> None:
     """Record a sighting of every file in these folders and images."""
-    rounds = _in_commits(_rounds(lake, inputs))
+    rounds, context = _in_commits(_rounds(lake, inputs)), copy_context()
+
+    def list_more() -> pa.Table | None:
+        return context.run(lambda: next(rounds, None))
+
     with ThreadPoolExecutor(1, "listing") as lister:
-        ahead = lister.submit(copy_context().run, next, rounds, None)
+        ahead = lister.submit(list_more)
         while rows := ahead.result():
-            ahead = lister.submit(copy_context().run, next, rounds, None)
+            ahead = lister.submit(list_more)
             for name, value in {"source": FOLDER_SOURCE, "crawl_id": crawl_id, "seen_at": datetime.now(UTC)}.items():
                 rows = rows.append_column(name, pa.repeat(value, len(rows)))
             appends.commit_concepts(lake, pa.Table.from_pylist(concepts.concept_rows(), CONCEPTS))

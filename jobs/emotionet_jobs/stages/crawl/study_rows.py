@@ -7,8 +7,9 @@ import pyarrow as pa
 
 from emotionet_jobs.inputs import study, walking
 from emotionet_jobs.lake import duckdb_views, runs
-from emotionet_jobs.lake.appends import TOMBSTONED
+from emotionet_jobs.lake.appends import TOMBSTONED, tombstones_of
 from emotionet_jobs.lake.commits import Lake
+from emotionet_jobs.lake.index import lookups
 from emotionet_schemas.errors import UserError
 from emotionet_schemas.tables import STUDY
 from emotionet_schemas.views import views
@@ -65,7 +66,10 @@ class StudyRows:
 
         def fresh() -> pa.Table:
             query = _CHANGED.format(sequence=len(lake.numbers("study")))
-            return duckdb_views.select(lake, query, ["study", "sightings", "tombstones"], given=given)
+            known = {"sightings": lookups.rows(lake, "sightings", "url", given["url"], ["url", "version"])}
+            return duckdb_views.select(
+                lake, query, ["study"], given=given, tombstones=tombstones_of(lake, given), **known
+            )
 
         with runs.step(lake):
             lake.append("study", fresh)
