@@ -17,7 +17,7 @@ from emotionet_udf.imaging.picture import Picture, Region
 HOPELESS_LOGIT, _LEAST_LOGIT, _SURE_LOGIT = -3.0, 0.0, 12.0
 _FAR_SURER = 4.0  # how much more it takes to overrule Viola-Jones, or to turn a face the other way up
 SURE_SCORE, CLOSE_SCORE = 0.65, 0.72  # what a scan, and what a close look, must reach to overrule Viola-Jones
-_LEAST_CLOSE_SCORE = 0.5
+LEAST_CLOSE_SCORE = 0.5
 _MOST_FITS = 4  # after the rough one
 _MOST_SHIFT, _MOST_ZOOM, _MOST_TURN = 0.03, 0.07, 0.07  # of a settled view: shares of its side, and radians
 _MOST_APART = 0.11  # of the face: the mean distance between the two networks' eyes, nose and mouth
@@ -69,10 +69,10 @@ def align(picture: Picture, proposal: Proposal, view: Region, again: bool = True
     if sure and _agree(fit, proposal) and (confirmed or proposal.score >= SURE_SCORE):
         return Aligned(fit, confirmed)
     face = face_in(fit.region)
-    close = blazeface.look_closely(picture, face, _LEAST_CLOSE_SCORE)
+    close = blazeface.look_closely(picture, face, LEAST_CLOSE_SCORE)
     if again and not sure:
         other_way_up = replace(face, angle=face.angle + math.pi)
-        if likelier := blazeface.look_closely(picture, other_way_up, close.score if close else _LEAST_CLOSE_SCORE):
+        if likelier := blazeface.look_closely(picture, other_way_up, close.score if close else LEAST_CLOSE_SCORE):
             turned = align(picture, likelier, view_of(likelier), again=False)
             if turned and turned.fit.logit > fit.logit + _FAR_SURER:
                 return turned

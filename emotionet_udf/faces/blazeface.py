@@ -12,12 +12,12 @@ import numpy as np
 
 from emotionet_udf.faces.model_files import FULL_RANGE, SHORT_RANGE
 from emotionet_udf.imaging.picture import Picture, Pixels, Region
-from emotionet_udf.inference.convnet import ConvNet
+from emotionet_udf.inference.convnet import MOST_SIDE, ConvNet
 from emotionet_udf.inference.layers import ModelFile
 
 GRAIN = 32  # the full-range network takes any multiple of this a side, and its time goes with the area
-SMALL_TILE, WIDE_TILE = (64, 64), (128, 192)
-_TILES = ((256, 256), (192, 256), (256, 192), WIDE_TILE, (192, 128), (128, 128), (96, 128), (128, 96), SMALL_TILE)
+_WIDE_TILE = 128, 192
+_TILE_SIDES = range(2 * GRAIN, MOST_SIDE + 1, GRAIN)
 _TILE_OVERLAP = 32
 _BEST_FACE = 20
 # The short-range network was trained at 128 pixels. At this size it finds as much, in half the time.
@@ -53,21 +53,20 @@ class Proposal:
 def scan(picture: Picture, long_side: int, least_score: float) -> list[Proposal]:
     """Return the faces that the full-range network sees in the picture scaled to `long_side`."""
     step = max(picture.width, picture.height) / long_side
-    height, width = picture.height / step, picture.width / step
-    tile = min(_TILES, key=lambda tile: math.prod(tile) * _count(height, tile[0]) * _count(width, tile[1]))
+    (height, tops), (width, lefts) = _tiling(picture.height / step), _tiling(picture.width / step)
     return [
         proposal
-        for top in _starts(height, tile[0])
-        for left in _starts(width, tile[1])
-        for proposal in _look(_full_range(), picture, tile, left * step, top * step, step, least_score)
+        for top in tops
+        for left in lefts
+        for proposal in _look(_full_range(), picture, (height, width), left * step, top * step, step, least_score)
     ]
 
 
-def look_at(picture: Picture, face: Region, tile: tuple[int, int], least_score: float) -> list[Proposal]:
+def look_at(picture: Picture, face: Region, least_score: float) -> list[Proposal]:
     """Return the faces in one tile around a place, at the scale that suits a face of its size."""
     step = face.side / _BEST_FACE
-    left, top = face.x - tile[1] / 2 * step, face.y - tile[0] / 2 * step
-    return _look(_full_range(), picture, tile, left, top, step, least_score)
+    left, top = face.x - _WIDE_TILE[1] / 2 * step, face.y - _WIDE_TILE[0] / 2 * step
+    return _look(_full_range(), picture, _WIDE_TILE, left, top, step, least_score)
 
 
 def scan_close_up(picture: Picture, least_score: float) -> list[Proposal]:
@@ -99,20 +98,12 @@ def look_around(picture: Picture, place: Region, least_score: float) -> list[Pro
     )
 
 
-def load_all() -> None:
-    """Load both networks, and plan their work on every shape of tile."""
-    for detector, tile in [(_short_range(), _CLOSE_UP_TILE), *((_full_range(), tile) for tile in _TILES)]:
-        detector.network(np.zeros((*tile, 3), np.uint8))
-
-
-def _count(extent: float, tile: int) -> int:
-    """Return how many tiles cover a side. A sliver of the edge is not worth another."""
-    return max(1, math.ceil((extent - 4 - _TILE_OVERLAP) / (tile - _TILE_OVERLAP)))
-
-
-def _starts(extent: float, tile: int) -> list[float]:
-    count = _count(extent, tile)
-    return [(extent - tile) * index / (count - 1) for index in range(count)] if count > 1 else [(extent - tile) / 2]
+def _tiling(extent: float) -> tuple[int, list[float]]:
+    """Return the side of the tiles that cover an extent at the least cost, and where each starts."""
+    # A sliver of the edge is not worth another tile.
+    counts = {side: max(1, math.ceil((extent - 4 - _TILE_OVERLAP) / (side - _TILE_OVERLAP))) for side in _TILE_SIDES}
+    side, count = min(counts.items(), key=lambda pair: (math.prod(pair), pair[1]))
+    return side, [(extent - side) * at / (count - 1) for at in range(count)] if count > 1 else [(extent - side) / 2]
 
 
 @dataclass(frozen=True)

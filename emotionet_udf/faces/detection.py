@@ -55,7 +55,8 @@ def find_faces(picture: Picture, detector: str = BLAZEFACE, known: Iterable[Face
 def load_networks() -> None:
     """Load now all that images could need, so that processes forked from this one share it."""
     blank = Picture.of(np.zeros((CROP_SIZE, CROP_SIZE, 3), np.uint8))
-    blazeface.load_all()
+    blazeface.scan(blank, _LEAST_SCAN, _CLEAR)
+    blazeface.scan_close_up(blank, _CLEAR)
     viola_jones.confirms(mesh.fit(blank, Region(0, 0, CROP_SIZE)).rgb)
 
 
@@ -123,14 +124,15 @@ class _Search:
         """Look again, closely, at the likeliest of the small things that a scan could not make out."""
         small = [p for p in seen if 0.8 * LEAST_FACE < p.region.side < _PLAIN_FACE / scale and not self._has(p.region)]
         for hint in sorted(small, key=lambda proposal: -proposal.score)[: _MOST_HINTS + len(self.places)]:
-            self._check(blazeface.look_at(self.picture, hint.region, blazeface.SMALL_TILE, _PROPOSED))
+            if not self._has(hint.region) and hint not in self.tried:
+                self._try_closely(hint, alignment.LEAST_CLOSE_SCORE)
 
     def _probe(self, side: float) -> None:
         """Look in the middle for a crowd of faces under this size. It gives no hint, but makes a busy picture."""
         for smaller in (0.8 * side, 0.4 * side):
             if not self.places and smaller > 0.8 * LEAST_FACE:
                 middle = Region(self.picture.width / 2, self.picture.height / 2, smaller)
-                self._check(blazeface.look_at(self.picture, middle, blazeface.WIDE_TILE, _PROPOSED))
+                self._check(blazeface.look_at(self.picture, middle, _PROPOSED))
 
     def _look_next_door(self) -> None:
         """Look beside each face that the scans hardly saw, and so on from face to face.
@@ -169,15 +171,22 @@ class _Search:
     def _try(self, proposal: Proposal) -> None:
         """Fit a proposal. If it is doubtful or the fit fails, fit what a close look makes of it."""
         self._sharpen(proposal.region, LEAST_FACE)
-        likely = proposal.score >= alignment.SURE_SCORE or viola_jones.confirms(
-            self.picture.view(alignment.view_of(proposal), CROP_SIZE // 2)
-        )
-        if likely and self._fit(proposal, proposal.by_viola_jones):
+        if proposal.score < alignment.SURE_SCORE:
+            self._try_closely(proposal, alignment.LEAST_CLOSE_SCORE)
+        elif not self._fit(proposal, proposal.by_viola_jones):
+            self._try_closely(proposal, alignment.CLOSE_SCORE)
+
+    def _try_closely(self, proposal: Proposal, least_score: float) -> None:
+        """Fit what a close look makes of a proposal, if that look or Viola-Jones sees a face plainly."""
+        close = blazeface.look_closely(self.picture, proposal.region, least_score)
+        if close is None or close.region.side < LEAST_FACE or self._has(close.region):
             return
-        close = blazeface.look_closely(self.picture, proposal.region, alignment.CLOSE_SCORE)
-        if close and close.region.side >= LEAST_FACE and not self._has(close.region):
+        self._sharpen(close.region, LEAST_FACE)
+        if close.score >= alignment.CLOSE_SCORE:
             fitted = self._fit(close, proposal.by_viola_jones)
             self.saw_profile |= close.is_profile and not fitted
+        elif viola_jones.confirms(self.picture.view(alignment.view_of(close), CROP_SIZE // 2)):
+            self._fit(close, proposal.by_viola_jones)
 
     def _fit(self, proposal: Proposal, by_viola_jones: bool) -> bool:
         """Add the proposed face, and tell whether there is one. It may be one that was found before."""
