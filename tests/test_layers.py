@@ -28,7 +28,7 @@ PARTS = {
         "recognition copies",
         "features",
         "faces",
-        "imaging inference",
+        "imaging",
     ],
     "emotionet_crawler": ["sources", "download vocabulary", "settings", "urls", "failures"],
 }

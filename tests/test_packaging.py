@@ -9,7 +9,7 @@ from hatchling.builders.wheel import WheelBuilder
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from emotionet_udf.faces.model_files import NETWORKS
+from emotionet_udf.faces.litert import NETWORKS
 from support.launch import ROOT
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]

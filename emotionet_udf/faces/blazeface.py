@@ -10,19 +10,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from emotionet_udf.faces.model_files import FULL_RANGE, SHORT_RANGE
+from emotionet_udf.faces.litert import Network, model_file, with_scaled_enlargements
 from emotionet_udf.imaging.picture import Picture, Pixels, Region
-from emotionet_udf.inference.convnet import MOST_SIDE, ConvNet
-from emotionet_udf.inference.layers import ModelFile
 
 GRAIN = 32  # the full-range network takes any multiple of this a side, and its time goes with the area
 _WIDE_TILE = 128, 192
-_TILE_SIDES = range(2 * GRAIN, MOST_SIDE + 1, GRAIN)
+# Few shapes, as each needs an interpreter of about 10 MB.
+_SHAPES = (256, 256), (192, 256), _WIDE_TILE, (128, 128), (96, 128), (96, 96), (64, 96), (64, 64)
+_TILES = sorted({tile for shape in _SHAPES for tile in (shape, shape[::-1])}, reverse=True)
+_TRAINED_SIZE = 192
 _TILE_OVERLAP = 32
 _BEST_FACE = 20
 # The short-range network was trained at 128 pixels. At this size it finds as much, in half the time.
 _CLOSE_UP_SIZE, _CLOSE_UP_MARGIN = 80, 1.2
-_CLOSE_UP_TILE = _CLOSE_UP_SIZE, _CLOSE_UP_SIZE
 _CLOSE_VIEW, _WIDE_VIEW = 1.7, 2.3  # what it is shown of one face, and of a place, in faces
 _SAME_FACE_IOU = 0.3
 _PROFILE = 1.0  # in distances from the eyes to the mouth; this much is a turn of about 60 degrees
@@ -53,12 +53,13 @@ class Proposal:
 def scan(picture: Picture, long_side: int, least_score: float) -> list[Proposal]:
     """Return the faces that the full-range network sees in the picture scaled to `long_side`."""
     step = max(picture.width, picture.height) / long_side
-    (height, tops), (width, lefts) = _tiling(picture.height / step), _tiling(picture.width / step)
+    height, width = picture.height / step, picture.width / step
+    tile = min(_TILES, key=lambda tile: math.prod(tile) * _count(height, tile[0]) * _count(width, tile[1]))
     return [
         proposal
-        for top in tops
-        for left in lefts
-        for proposal in _look(_full_range(), picture, (height, width), left * step, top * step, step, least_score)
+        for top in _starts(height, tile[0])
+        for left in _starts(width, tile[1])
+        for proposal in _look(_full_range(*tile), picture, left * step, top * step, step, least_score)
     ]
 
 
@@ -66,14 +67,14 @@ def look_at(picture: Picture, face: Region, least_score: float) -> list[Proposal
     """Return the faces in one tile around a place, at the scale that suits a face of its size."""
     step = face.side / _BEST_FACE
     left, top = face.x - _WIDE_TILE[1] / 2 * step, face.y - _WIDE_TILE[0] / 2 * step
-    return _look(_full_range(), picture, _WIDE_TILE, left, top, step, least_score)
+    return _look(_full_range(*_WIDE_TILE), picture, left, top, step, least_score)
 
 
 def scan_close_up(picture: Picture, least_score: float) -> list[Proposal]:
     """Return the faces that the short-range network sees. With a margin, it sees one that fills the frame."""
     side = _CLOSE_UP_MARGIN * max(picture.width, picture.height)
     left, top = (picture.width - side) / 2, (picture.height - side) / 2
-    return _look(_short_range(), picture, _CLOSE_UP_TILE, left, top, side / _CLOSE_UP_SIZE, least_score)
+    return _look(_short_range(), picture, left, top, side / _CLOSE_UP_SIZE, least_score)
 
 
 def look_closely(picture: Picture, face: Region, least_score: float) -> Proposal | None:
@@ -87,53 +88,57 @@ def look_closely(picture: Picture, face: Region, least_score: float) -> Proposal
 def look_around(picture: Picture, place: Region, least_score: float) -> list[Proposal]:
     """Return the faces of about this size that the short-range network sees at or near a place."""
     side = _WIDE_VIEW * place.side
-    return _look(
-        _short_range(),
-        picture,
-        _CLOSE_UP_TILE,
-        place.x - side / 2,
-        place.y - side / 2,
-        side / _CLOSE_UP_SIZE,
-        least_score,
-    )
+    return _look(_short_range(), picture, place.x - side / 2, place.y - side / 2, side / _CLOSE_UP_SIZE, least_score)
 
 
-def _tiling(extent: float) -> tuple[int, list[float]]:
-    """Return the side of the tiles that cover an extent at the least cost, and where each starts."""
-    # A sliver of the edge is not worth another tile.
-    counts = {side: max(1, math.ceil((extent - 4 - _TILE_OVERLAP) / (side - _TILE_OVERLAP))) for side in _TILE_SIDES}
-    side, count = min(counts.items(), key=lambda pair: (math.prod(pair), pair[1]))
-    return side, [(extent - side) * at / (count - 1) for at in range(count)] if count > 1 else [(extent - side) / 2]
+def load_all() -> None:
+    """Load the networks for every shape of tile."""
+    _short_range()
+    for tile in _TILES:
+        _full_range(*tile)
+
+
+def _count(extent: float, tile: int) -> int:
+    """Return how many tiles cover a side. A sliver of the edge is not worth another."""
+    return max(1, math.ceil((extent - 4 - _TILE_OVERLAP) / (tile - _TILE_OVERLAP)))
+
+
+def _starts(extent: float, tile: int) -> list[float]:
+    count = _count(extent, tile)
+    return [(extent - tile) * index / (count - 1) for index in range(count)] if count > 1 else [(extent - tile) / 2]
 
 
 @dataclass(frozen=True)
 class _Detector:
-    network: ConvNet  # for each grid of cells, it gives a plane of logits for each anchor, then 16 planes of offsets
-    anchors: list[list[tuple[int, int]]]  # for each grid, the places within a cell that offsets are relative to
+    network: Network
+    shape: tuple[int, int]
+    anchors: list[complex]  # the centres that the network's boxes are relative to
+
+
+def _anchors(height: int, width: int, stride: int, count: int) -> list[complex]:
+    rows, columns = (np.indices((height // stride, width // stride)) + 0.5) * stride
+    return list((columns + 1j * rows).repeat(count).tolist())
 
 
 @cache
-def _full_range() -> _Detector:
-    layers = ModelFile(FULL_RANGE).layers((559, 573))
-    return _Detector(ConvNet(layers, low=-1), [[(2, 2), (6, 2), (2, 6), (6, 6)]])
+def _full_range(height: int, width: int) -> _Detector:
+    trained = model_file("face_detection/face_detection_full_range_sparse")
+    # All its layers take any size but three enlargements, whose sizes are constants in the file.
+    model = with_scaled_enlargements(trained, (height / _TRAINED_SIZE, width / _TRAINED_SIZE))
+    return _Detector(Network(model, -1, (height, width)), (height, width), _anchors(height, width, 4, 1))
 
 
 @cache
 def _short_range() -> _Detector:
-    layers = ModelFile(SHORT_RANGE).layers((160, 166, 163, 169))
-    return _Detector(ConvNet(layers, low=-1), [[(4, 4)] * 2, [(8, 8)] * 6])
+    shape = _CLOSE_UP_SIZE, _CLOSE_UP_SIZE
+    anchors = _anchors(*shape, 8, 2) + _anchors(*shape, 16, 6)
+    return _Detector(Network(model_file("face_detection/face_detection_short_range"), -1, shape), shape, anchors)
 
 
 def _look(
-    detector: _Detector,
-    picture: Picture,
-    tile: tuple[int, int],
-    left: float,
-    top: float,
-    step: float,
-    least_score: float,
+    detector: _Detector, picture: Picture, left: float, top: float, step: float, least_score: float
 ) -> list[Proposal]:
-    return _detect(detector, picture.window(left, top, step, tile), complex(left, top), step, least_score)
+    return _detect(detector, picture.window(left, top, step, detector.shape), complex(left, top), step, least_score)
 
 
 class _Box(NamedTuple):
@@ -169,16 +174,10 @@ def _detect(detector: _Detector, rgb: Pixels, corner: complex, step: complex, le
 
 
 def _boxes(detector: _Detector, rgb: Pixels, least_score: float) -> Iterator[_Box]:
-    outputs = detector.network(rgb)
-    for logits, offsets, anchors in zip(outputs[::2], outputs[1::2], detector.anchors, strict=True):
-        kinds, rows, columns = hits = (logits > math.log(least_score / (1 - least_score))).nonzero()
-        if len(kinds):
-            cell = len(rgb) // logits.shape[1]
-            found = offsets.reshape(-1, 16, *logits.shape[1:])[kinds, :, rows, columns].view(np.complex64)
-            values = *(index.tolist() for index in hits), logits[hits].tolist(), found.tolist()
-            for kind, row, column, logit, some in zip(*values, strict=True):
-                anchor = complex(*anchors[kind]) + cell * complex(column, row)
-                yield _Box(1 / (1 + math.exp(-logit)), anchor + some[0], some[1].real, some[1].imag, anchor, some)
+    offsets, logits = detector.network(rgb)
+    for hit in (logits.ravel() > math.log(least_score / (1 - least_score))).nonzero()[0].tolist():
+        anchor, some = detector.anchors[hit], offsets[hit].view(np.complex64).tolist()
+        yield _Box(1 / (1 + math.exp(-logits.item(hit))), anchor + some[0], some[1].real, some[1].imag, anchor, some)
 
 
 def _overlap(one: _Box, other: _Box) -> bool:

@@ -55,8 +55,7 @@ def find_faces(picture: Picture, detector: str = BLAZEFACE, known: Iterable[Face
 def load_networks() -> None:
     """Load now all that images could need, so that processes forked from this one share it."""
     blank = Picture.of(np.zeros((CROP_SIZE, CROP_SIZE, 3), np.uint8))
-    blazeface.scan(blank, _LEAST_SCAN, _CLEAR)
-    blazeface.scan_close_up(blank, _CLEAR)
+    blazeface.load_all()
     viola_jones.confirms(mesh.fit(blank, Region(0, 0, CROP_SIZE)).rgb)
 
 
@@ -67,7 +66,7 @@ def face_of(picture: Picture, fit: mesh.Fit, detector_score: float | None, confi
     left, top, right, bottom = map(round, (max(left, 0), max(top, 0), min(right, width), min(bottom, height)))
     corners = [(point - corner) / step for point in (0, width, complex(width, height), complex(0, height))]
     outline = np.array([(point.real, point.imag) for point in corners])
-    maps = np.concatenate([np.einsum("cyx->c", layer) / layer[0].size for layer in fit.maps])
+    maps = np.concatenate([np.einsum("yxc->c", layer) / layer[..., 0].size for layer in fit.maps])
     crop = Crop.of(fit.rgb, fit.landmarks, maps, outline)
     box = left, top, right - left, bottom - top
     return Face(*box, *fit.pose(), detector_score, fit.score, confirmed, crop, fit.region.to_image(CROP_SIZE))
@@ -182,11 +181,11 @@ class _Search:
         if close is None or close.region.side < LEAST_FACE or self._has(close.region):
             return
         self._sharpen(close.region, LEAST_FACE)
-        if close.score >= alignment.CLOSE_SCORE:
-            fitted = self._fit(close, proposal.by_viola_jones)
-            self.saw_profile |= close.is_profile and not fitted
-        elif viola_jones.confirms(self.picture.view(alignment.view_of(close), CROP_SIZE // 2)):
-            self._fit(close, proposal.by_viola_jones)
+        plain = close.score >= alignment.CLOSE_SCORE or viola_jones.confirms(
+            self.picture.view(alignment.view_of(close), CROP_SIZE // 2)
+        )
+        if not (plain and self._fit(close, proposal.by_viola_jones)):
+            self.saw_profile |= close.is_profile and close.score >= alignment.SURE_SCORE
 
     def _fit(self, proposal: Proposal, by_viola_jones: bool) -> bool:
         """Add the proposed face, and tell whether there is one. It may be one that was found before."""

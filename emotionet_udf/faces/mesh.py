@@ -9,14 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emotionet_udf.faces.face import CROP_SIZE, LANDMARKS
-from emotionet_udf.faces.model_files import MESH
+from emotionet_udf.faces.litert import Network, model_file, with_outputs
 from emotionet_udf.imaging.picture import Floats, Picture, Pixels, Region
-from emotionet_udf.inference.convnet import ConvNet
-from emotionet_udf.inference.layers import ModelFile
 
 MARGIN = 1.5  # the side of the network's view, in faces
 _MAP_TENSORS = (113, 141)  # inner activations, 12 x 12 x 128 and 6 x 6 x 128, whose means tell drawings from photos
-_HEAD_TENSORS = {207: 213, 205: 210}  # from which, and in which, the last layers make the landmarks and the logit
 
 _EYE_CORNERS = (33, 263)
 _RIGHT_SIDE, _LEFT_SIDE = [33, 133, 234, 127], [263, 362, 454, 356]
@@ -31,7 +28,7 @@ class Fit:
     region: Region
     rgb: Pixels
     landmarks: Floats  # (468, 3), in pixels of the view
-    maps: list[Floats]  # (channels, height, width) for each of `_MAP_TENSORS`
+    maps: list[Floats]  # (height, width, channels) for each of `_MAP_TENSORS`
     logit: float
 
     @property
@@ -94,17 +91,12 @@ def _axes() -> Floats:
 
 
 @cache
-def _network() -> tuple[ConvNet, list[tuple[Floats, Floats]]]:
-    """Return the network less its last layers, and their matrices and biases. Those span all that they are given."""
-    file = ModelFile(MESH)
-    heads = map(file.convolution, _HEAD_TENSORS.values())
-    matrices = [(weights.transpose(0, 3, 1, 2).reshape(len(bias), -1), bias) for weights, bias in heads]
-    return ConvNet(file.layers([*_HEAD_TENSORS, *_MAP_TENSORS]), low=0), matrices
+def _network() -> Network:
+    return Network(with_outputs(model_file("face_landmark/face_landmark"), _MAP_TENSORS), low=0)
 
 
 def fit(picture: Picture, region: Region) -> Fit:
     """Fit the mesh to one view."""
-    rgb, (network, heads) = picture.view(region, CROP_SIZE), _network()
-    outputs = network(rgb)
-    landmarks, logit = (matrix @ planes.ravel() + bias for (matrix, bias), planes in zip(heads, outputs, strict=False))
-    return Fit(region, rgb, landmarks.reshape(LANDMARKS, 3), outputs[len(heads) :], logit.item())
+    rgb = picture.view(region, CROP_SIZE)
+    landmarks, logit, *maps = _network()(rgb)
+    return Fit(region, rgb, landmarks.reshape(LANDMARKS, 3), maps, logit.item())
