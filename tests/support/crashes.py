@@ -12,6 +12,7 @@ from pathlib import Path
 
 import duckdb
 import pandas as pd
+import pyarrow as pa
 from pyspark.sql import SparkSession
 
 from emotionet_jobs.cluster import session
@@ -85,12 +86,13 @@ def assert_whole(lake: Path) -> None:
             assert not pd.read_parquet(lake / table).duplicated(key).any(), table
 
 
-def contents(lake: Path, spark: SparkSession) -> dict[tuple[str, str], pd.DataFrame]:
+def contents(lake: Path, spark: SparkSession | None = None) -> dict[tuple[str, str], pd.DataFrame]:
     """Return each table as Spark, DuckDB and pandas read its folder, and the two views."""
     frames = {}
     for table in KEYS:
         folder = str(lake / table)
-        frames[table, "spark"] = spark.read.parquet(folder).toArrow().to_pandas()
+        if spark:
+            frames[table, "spark"] = pa.Table.from_batches(spark.read.parquet(folder)._collect_as_arrow()).to_pandas()
         frames[table, "duckdb"] = duckdb.read_parquet(f"{folder}/*.parquet").to_arrow_table().to_pandas()
         frames[table, "pandas"] = pd.read_parquet(folder)
     frames = {(table, reader): frame.sort_values(KEYS[table]) for (table, reader), frame in frames.items()}
@@ -113,14 +115,15 @@ def assert_same(got: dict, wanted: dict) -> None:
         pd.testing.assert_frame_equal(ours, theirs, atol=1e-4, obj=str(name))
 
 
-def assert_tidy(path: Path) -> None:
-    """Every pointer leads to bytes, and nothing else is left."""
+def assert_tidy(path: Path, discarded: str | None = None) -> None:
+    """Every pointer leads to bytes, but those into a folder that was `discarded`, and nothing else is left."""
     lake = Lake.open(path)
     pointers = " UNION ALL ".join(
         f"SELECT pack, pack_offset, pack_length FROM {table} WHERE pack IS NOT NULL"
         for table in ("downloads", "images", "annotations")
     )
     rows = duckdb_views.select(lake, pointers).to_pylist()
+    rows = [row for row in rows if row["pack"].rpartition("/")[0] != discarded]
     with PackReader(lake) as packs:
         assert all(any(packs.read(row)) for row in rows)
     assert {str(file.relative_to(path)) for file in path.rglob("*.tar")} == {row["pack"] for row in rows}

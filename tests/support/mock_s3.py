@@ -2,11 +2,13 @@
 
 import logging
 import os
+import threading
 from contextlib import contextmanager
 from unittest import mock
 
 import boto3
-from moto.server import ThreadedMotoServer
+from moto.server import DomainDispatcherApplication, create_backend_app
+from werkzeug.serving import make_server
 
 from emotionet_jobs.lake import storage
 from support.launch import ENVIRONMENT
@@ -26,10 +28,16 @@ def pointed_at(endpoint):
 @contextmanager
 def mock_s3():
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
+    moto, turn = DomainDispatcherApplication(create_backend_app), threading.Lock()
+
+    def in_turn(*request):
+        with turn:  # moto tests If-None-Match and then writes, where S3 does both at once
+            return moto(*request)
+
+    server = make_server("127.0.0.1", 0, in_turn, threaded=True)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
     try:
-        with pointed_at(f"http://127.0.0.1:{server.get_host_and_port()[1]}") as client:
+        with pointed_at(f"http://127.0.0.1:{server.server_port}") as client:
             yield client
     finally:
-        server.stop()
+        server.shutdown()
