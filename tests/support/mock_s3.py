@@ -13,12 +13,13 @@ from werkzeug.serving import make_server
 from emotionet_jobs.lake import storage
 from support.launch import ENVIRONMENT
 
+KEYS = {"ACCESS_KEY_ID": "test", "SECRET_ACCESS_KEY": "test-secret"}
+
 
 @contextmanager
 def pointed_at(endpoint):
     """Send all that is for S3 to this address, and yield a client."""
-    settings = {"ACCESS_KEY_ID": "test", "SECRET_ACCESS_KEY": "test-secret", "DEFAULT_REGION": "us-east-1"}
-    settings |= {"ENDPOINT_URL": endpoint, "EC2_METADATA_DISABLED": "true"}
+    settings = KEYS | {"DEFAULT_REGION": "us-east-1", "ENDPOINT_URL": endpoint, "EC2_METADATA_DISABLED": "true"}
     settings = {f"AWS_{name}": value for name, value in settings.items()}
     with mock.patch.dict(os.environ, settings), mock.patch.dict(ENVIRONMENT, settings):
         storage._s3_client.cache_clear()

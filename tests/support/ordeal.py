@@ -1,5 +1,6 @@
 """Takes lakes of format 1 through a folder and a crawl, in real processes that are killed or race, with no JVM."""
 
+import itertools
 import multiprocessing
 import os
 import random
@@ -28,7 +29,10 @@ OLD = FROZEN / "lake"
 _DISCARDED = "originals/003ccc176c8d4976"  # which that lake was frozen without
 _PROCESSES = multiprocessing.get_context("forkserver")
 _PROCESSES.set_forkserver_preload([victim.__name__])
-_BATCH = 2
+# In the order of a lake's way, so that one lake takes many kills.
+_FIRST_AIMS = ["migration", "migration", "any write", "commit", "tidying after a kill", "commit", "index merge"]
+_LATER_AIMS = ["journal", "any write", "journal", "index merge", "commit", "tidying after a kill"]
+_BATCH = 3
 _MISSING_URLS = 4
 _UNIQUE = """
     SELECT url FROM outcomes WHERE url LIKE 'file:%' AND status <> 'duplicate'
@@ -86,13 +90,10 @@ class Ordeal:
         while hits.total() < times:
             lake, before = kind(self.scratch), hits.total()
             committed = _committed(lake.files())
-            # A lake is migrated first. A run that passes its aim unharmed has finished the lake.
-            later = [aim for aim in victim.AIMS if aim != "migration"]
-            for turn in range(times - before):
-                aim = self._rng.choice(later) if turn else "migration"
+            for aim in itertools.islice(itertools.chain(_FIRST_AIMS, itertools.cycle(_LATER_AIMS)), times - before):
                 run = self._start(lake, victim.Kill.draw(aim, self._rng))
                 if not _finish(run, may_die=True):
-                    break
+                    break  # it met no such write, and has finished the lake
                 hits[aim] += 1
                 committed = _assert_nothing_lost(committed, _committed(lake.files()))
                 lake.outlast_leases()

@@ -45,12 +45,12 @@ def _is_merging(storage, kind, name):
 
 # Whether a write is of that work, and how many such writes may pass before the kill.
 AIMS = {
-    "migration": (lambda *_: _within(migration.migrate), 8),
+    "migration": (lambda *_: _within(migration.migrate), 7),
     "journal": (lambda *_: _within(journal.commit, journal.commit_batch), 8),
     "index merge": (_is_merging, 3),
     "tidying after a kill": (lambda *_: _within(runs.tidy_dead), 4),
     "commit": (lambda storage, kind, name: kind == "create", 6),
-    "any write": (lambda *_: True, 60),
+    "any write": (lambda *_: True, 30),
 }
 
 
