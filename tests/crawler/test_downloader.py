@@ -7,21 +7,20 @@ import shutil
 import socket
 import ssl
 import subprocess
+import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from emotionet_crawler import urls
-from emotionet_crawler.download import downloader
 from emotionet_crawler.download.addresses import is_public
 from emotionet_crawler.download.budgets import Budget, budget_name, retry_after
 from emotionet_crawler.download.client import normalised
 from emotionet_crawler.download.downloader import Downloader
 from emotionet_crawler.download.frontier import Frontier, Request
-from emotionet_crawler.download.robots import refusing_tag
+from emotionet_crawler.download.robots import Robots, refusing_tag
 from emotionet_crawler.failures import PRIVATE, Failure
 from emotionet_crawler.settings import WebSettings
 from support.loopback import PHOTO, in_turn, raw, redirect, reply, reset
@@ -31,22 +30,16 @@ seeded = settings(derandomize=True, deadline=None, database=None)
 
 
 def download(wanted, frontier=None, **changes):
-    """Run rounds of two downloaders that share nothing, as two executors do. Results are in order of arrival."""
-    chosen = WebSettings(**{"allow_private_hosts": True, "host_rate": 1000} | changes)
-    frontier, results = frontier or Frontier(), {}
-    frontier.requests = [Request(url, normalised(url)) if isinstance(url, str) else url for url in wanted]
-
-    def work(hand):
-        hand = pickle.loads(pickle.dumps(hand))
-        for url, result in Downloader(hand, chosen).run():
-            assert url not in results
-            results[url] = result
-        return pickle.loads(pickle.dumps(hand))
-
-    while hands := frontier.deal(2, chosen):
-        with ThreadPoolExecutor() as threads:
-            for hand in threads.map(work, hands):
-                frontier.gather(hand)
+    """Download with no host refused. Results are in order of arrival."""
+    chosen, results = WebSettings(**{"allow_private_hosts": True, "host_rate": 1000} | changes), {}
+    with Downloader(frontier or Frontier(), chosen) as downloader:
+        downloader.add(Request(url, normalised(url)) if isinstance(url, str) else url for url in wanted)
+        while downloader.has_work:
+            for request, result in downloader.advance():
+                assert request.url not in results
+                results[request.url] = result
+            diverted, downloader.diverted = downloader.diverted, []
+            downloader.add(diverted)
     return results
 
 
@@ -102,7 +95,8 @@ def test_the_rate_holds_across_batches_on_reused_connections(sites):
     started = time.time()
     for batch in range(3):
         download(photos_of(site, 15)[batch::3], frontier, host_rate=20)
-        frontier.end_batch({"127.0.0.1"})
+        frontier.trim(1)
+        frontier = pickle.loads(pickle.dumps(frontier))
     assert all(visit.started >= started + number / 20 for number, visit in enumerate(site.log))
     assert len(site.log) == 16
     assert len({visit.client_port for visit in site.log}) <= 6
@@ -175,11 +169,30 @@ def test_a_slow_host_holds_up_no_other_and_is_given_up(sites):
     assert "timed out 8 times in a row" in results[f"{slow.url}/29.jpg"].detail
 
 
-def test_a_host_with_more_than_its_share_is_postponed(sites, monkeypatch):
-    monkeypatch.setattr(downloader, "SHARE_SECONDS", 0.1)
-    site, frontier = sites(), Frontier()
-    results = download(photos_of(site, 20), frontier, host_rate=50)
-    assert (len(results), len(frontier.postponed)) == (6, 14)
+def test_quick_hosts_go_on_while_a_downloader_waits_for_its_last_answer(sites):
+    slow, quick, released, settled = sites(), sites(), threading.Event(), []
+    slow.routes["/0.jpg"] = lambda handler: (released.wait(20), reply(PHOTO)(handler))
+    chosen = WebSettings(allow_private_hosts=True, host_rate=1000, host_connections=1)
+    with Downloader(Frontier(), chosen) as downloader:
+        downloader.add(Request(url, url) for url in photos_of(slow, 3) + photos_of(quick, 1))
+        while not settled or len(slow.log) < 2:
+            settled += downloader.advance()
+        downloader.wind_down()
+        downloader.add(Request(url, url) for url in photos_of(quick, 9)[1:])
+        while downloader.has_work:
+            settled += downloader.advance()
+            if len(settled) == 9:
+                released.set()
+    assert [request.url for request, _ in settled] == photos_of(quick, 9) + photos_of(slow, 1)
+    assert [request.url for request in downloader.unsettled()] == photos_of(slow, 3)[1:]
+
+
+def test_trimming_keeps_the_hosts_that_are_paused_awaited_or_recent():
+    times = {"paused": time.time() + 99, "recent": 3, "old": 2, "awaited": 1}
+    frontier = Frontier({name: Budget(1, 1, next_at=at) for name, at in times.items()})
+    frontier.robots = {"http://old": Robots(), "http://recent": Robots(), "http://awaited": None}
+    frontier.trim(2)
+    assert (set(frontier.budgets), set(frontier.robots)) == (set(times) - {"old"}, {"http://recent", "http://awaited"})
 
 
 def test_a_mirror_is_tried_when_the_url_fails(sites):

@@ -30,17 +30,6 @@ class Broadcast:
     value: bytes
 
 
-class _Rows(list):
-    def __init__(self, rows, _=None):
-        super().__init__(rows)
-
-    def map(self, function):
-        return _Rows(map(function, self))
-
-    def collect(self):
-        return self
-
-
 def install(monkeypatch):
     """Put plain loops in the place of Spark's tasks, and let a `Command` count its writes."""
 
@@ -52,7 +41,7 @@ def install(monkeypatch):
         with _CORE:
             return pa.Table.from_pandas(udf.func(rows.to_pandas()), preserve_index=False)
 
-    spark = SimpleNamespace(sparkContext=SimpleNamespace(defaultParallelism=1, broadcast=Broadcast, parallelize=_Rows))
+    spark = SimpleNamespace(sparkContext=SimpleNamespace(defaultParallelism=1, broadcast=Broadcast, getConf=dict))
     monkeypatch.setattr(session, "start", lambda *_: spark)
     for function in (each, apply_udf):
         monkeypatch.setattr(tasks, function.__name__, function)

@@ -2,7 +2,6 @@
 
 import gzip
 import io
-import json
 import subprocess
 import sys
 import time
@@ -12,11 +11,8 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from typer.testing import CliRunner
 
-from emotionet_crawler.download import downloader
 from emotionet_crawler.settings import WebSettings
-from emotionet_jobs.cli.app import app
 from emotionet_jobs.cli.demo import PHOTOS
 from emotionet_jobs.lake import appends, duckdb_views, runs
 from emotionet_jobs.lake.commits import Lake
@@ -25,55 +21,12 @@ from emotionet_jobs.stages.crawl import downloads, list_files, url_lists
 from emotionet_schemas.errors import UserError
 from emotionet_schemas.statuses import EXPLICIT
 from emotionet_schemas.tables import TABLES
-from support import one_process, services
+from support import services
 from support.bucket import read_only_bucket
 from support.list_samples import shard, wat
 from support.loopback import MISBEHAVIOUR, PHOTO, in_turn, misbehave, redirect, reply
 
-pytest_plugins = ["support.loopback"]
-
-
-@pytest.fixture
-def options(tmp_path):
-    """The options of a crawl of loopback into tmp_path/lake, with these settings."""
-
-    def make(**settings):
-        lines = (f"{name} = {json.dumps(value)}\n" for name, value in ({"host_rate": 1000} | settings).items())
-        (tmp_path / "settings.toml").write_text("".join(lines))
-        return ["--lake", tmp_path / "lake", "--settings", tmp_path / "settings.toml", "--allow-private-hosts"]
-
-    return make
-
-
-@pytest.fixture
-def rows(tmp_path):
-    def select(query):
-        with duckdb_views.connect(Lake.open(tmp_path / "lake")) as connection:
-            return connection.execute(query).fetchall()
-
-    return select
-
-
-@pytest.fixture
-def listed(tmp_path):
-    def write(lines):
-        (tmp_path / "urls.txt").write_text("\n".join(lines))
-        return tmp_path / "urls.txt"
-
-    return write
-
-
-@pytest.fixture
-def no_jvm(monkeypatch):
-    """Like `emotionet`, with Spark's tasks run in this process."""
-    one_process.install(monkeypatch)
-
-    def invoke(*arguments):
-        result = CliRunner().invoke(app, [str(argument) for argument in arguments], catch_exceptions=False)
-        assert result.exit_code == 0, result.output
-        return result
-
-    return invoke
+pytest_plugins = ["support.loopback", "support.crawls"]
 
 
 def counts(rows):
@@ -127,7 +80,7 @@ def test_two_executors_account_for_every_url_and_break_no_rule(sites, options, r
             site.routes |= {} if site is shared else {path: redirect(shared.url + path)}
             expected[site.url + path] = ("blocked", "disallowed") if "secret" in path else ("fetched", None)
     expected["file:///nowhere/a.jpg"] = ("blocked", "not an http")
-    settings = options(host_rate=15, deadline=1.5, max_megabytes=1)
+    settings = options(host_rate=15, deadline=1.5, max_megabytes=1, connections=3)  # so that the hosts need two tasks
     crawl = start(listed(expected), *settings, "--batch-size", "40", "--master", "local-cluster[2,1,1024]")
     assert crawl.wait() == 0, crawl.stderr.read()
     got = rows("SELECT url, status, detail FROM downloads")
@@ -288,21 +241,6 @@ def test_a_host_whose_crawl_delay_is_too_long_to_wait_gets_one_request_a_run(emo
     assert sorted(rows("SELECT status, transient FROM downloads")) == [("failed", True)] * 2 + [("fetched", False)]
 
 
-def test_postponed_urls_are_fetched_by_later_batches(emotionet, sites, options, rows, listed, monkeypatch):
-    def small_share(*arguments, download=downloads._download_hand):
-        downloader.SHARE_SECONDS, usual = 0.1, downloader.SHARE_SECONDS  # on the executor
-        try:
-            return download(*arguments)
-        finally:
-            downloader.SHARE_SECONDS = usual
-
-    monkeypatch.setattr(downloads, "_download_hand", small_share)
-    site = sites()
-    emotionet("crawl", listed(f"{site.url}/{number}.jpg" for number in range(8)), *options(host_rate=25, max_wait=9))
-    assert rows("SELECT count(*), count(image_id) FROM downloads") == [(8, 8)]
-    assert len(site.log) == 9 and len(Lake.open(options()[1]).numbers("downloads")) == 3
-
-
 def test_a_forgotten_domain_is_not_asked(emotionet, sites, options, rows, listed, tmp_path):
     site, forgotten = sites(), sites()
     emotionet("crawl", listed([f"{site.url}/a.jpg"]), *options())
@@ -327,7 +265,7 @@ def test_settled_urls_and_samples_are_fetched_again_uncommitted(spark, emotionet
         assert len(lake.files("downloads")) == 1
 
 
-def test_a_kill_and_a_race_end_with_one_row_a_url(emotionet, sites, options, rows, listed, tmp_path):
+def test_a_kill_and_a_race_end_with_one_row_a_url(emotionet, sites, options, rows, listed):
     site = sites()
     site.routes = {f"/{number}.jpg": reply(PHOTO + bytes(number), delay=0.05) for number in range(40)}
     command = [listed(site.url + path for path in site.routes), *options(), "--batch-size", "10"]
@@ -335,9 +273,8 @@ def test_a_kill_and_a_race_end_with_one_row_a_url(emotionet, sites, options, row
     while len(site.log) < 15:
         assert victim.poll() is None, victim.stderr.read()
         time.sleep(0.02)
-    lake = Lake.open(tmp_path / "lake")
     kill = subprocess.Popen(["sh", "-c", f"sleep 0.3; kill -9 {victim.pid}"])
     emotionet("crawl", *command)  # it waits for the other run, which dies meanwhile
     assert (kill.wait(), victim.wait()) == (0, -9)
     assert rows("SELECT count(*), count(DISTINCT image_id), max(attempt) FROM downloads") == [(40, 40, 1)]
-    assert [len(lake.read(name)) for name in lake.files("downloads")] == [10] * 4
+    assert len(site.log) <= 40 + 2 + 6  # robots.txt for each run, and what was under way or not yet in the journal

@@ -95,10 +95,14 @@ class Backlog:
 
 @contextmanager
 def current(lake: Lake, kind: str, limits: Limits | None = None) -> Iterator[Backlog]:
-    """Yield a backlog that is up to date, in a step. Its parts last as long as the block."""
+    """Yield a backlog that is up to date, in a step. Its parts last as long as the block.
+
+    Without `limits` it keeps those that it has, and its parts are not verified, as the caller will not read them.
+    """
     with locks.held(lake, f"backlog-{kind}", "another run that is finding what is still to be fetched"):
         stored = _load(lake, kind)
-        if (fresh := _refreshed(lake, stored, limits or stored.limits)) != stored:
+        start = stored if limits is None or _are_intact(lake, stored.parts) else Backlog(kind)
+        if (fresh := _refreshed(lake, start, limits or stored.limits)) != stored:
             _save(lake, fresh)
         yield fresh
 
@@ -106,7 +110,7 @@ def current(lake: Lake, kind: str, limits: Limits | None = None) -> Iterator[Bac
 def files(lake: Lake) -> Iterator[pa.Table]:
     """Yield the `ROWS` of the local files that are not settled, a part at a time. This takes its own steps."""
     while True:
-        with runs.step(lake), current(lake, FILES) as backlog:
+        with runs.step(lake), current(lake, FILES, _NO_LIMITS) as backlog:
             parts = backlog.parts
         for part in parts:
             if (rows := _read_part(lake, part)) is None:
@@ -138,13 +142,15 @@ def discard(lake: Lake) -> None:
 def _refreshed(lake: Lake, old: Backlog, limits: Limits) -> Backlog:
     counts = {table: lake.count(table) for table in _COLUMNS}
     parts, resting = (old.parts, old.resting) if limits == old.limits else ([*old.parts, *old.resting], [])
-    if any(counts[table] < old.counts[table] for table in counts) or not _are_intact(lake, parts):
+    if any(counts[table] < old.counts[table] for table in counts):
         return _refreshed(lake, Backlog(old.kind), limits)
     new = [lake.file(table, number) for table in counts for number in range(old.counts[table], counts[table])]
     sizes = dict(zip(new, lake.spread(lake.row_count, new, 0.001 * len(new)), strict=True))
     is_small = sum(sizes.values()) <= ROWS_A_PART
     if limits == old.limits and is_small and not any(map(len, _inputs(lake, old.kind, new))):
         return replace(old, counts=counts)
+    if not _are_intact(lake, parts):
+        return _refreshed(lake, Backlog(old.kind), limits)
     sizes |= {part.name: part.rows for part in parts}
     count, seconds = max(1, math.ceil(sum(sizes.values()) / ROWS_A_PART)), _SECONDS_A_ROW * sum(sizes.values())
     lake.storage.make_folder(_folder(old.kind))

@@ -7,7 +7,7 @@ commit it a second time adds nothing.
 
 import time
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, suppress
 from functools import partial
@@ -77,23 +77,15 @@ def commit(lake: Lake, runs: Sequence[str]) -> None:
         if len(found) == len(listed) and (found := read(lake, steps)):
             appends.commit_searches(lake, pa.concat_tables(found.values()))
             _delete(lake, found)
-    while commit_batch(lake, runs, MOST_ROWS) is not None:
-        pass
+        for batch in _batches(lake, runs, MOST_ROWS):  # listed once, as a live run never stops adding to it
+            _commit_downloads(lake, batch)
 
 
-def commit_batch(lake: Lake, runs: Sequence[str], size: int) -> pa.Table | None:
-    """Commit the oldest downloads, at most so many, in a step. Return them, or None if none waited."""
+def commit_batch(lake: Lake, size: int) -> pa.Table | None:
+    """Commit this run's oldest downloads, at most so many, in a step. Return them, or None if none waited."""
     with _lock(lake):
-        groups = slices.grouped(((entry, entry.rows) for entry in entries(lake, runs, "downloads")), size)
-        if not (found := next(filter(None, map(partial(read, lake), groups)), None)):
-            return None
-        rows, small = _in_large_packs(lake, pa.concat_tables(found.values()))
-        # Larger files come first, so that the best of several copies is the one that is kept.
-        appends.commit_downloads(lake, rows.sort_by([("pack_length", "descending"), ("url", "ascending")]))
-        _delete(lake, found)
-        for pack in small:
-            lake.storage.delete(pack)
-    return rows
+        batch = next(_batches(lake, [lake.run], size), None)
+        return None if batch is None else _commit_downloads(lake, batch)
 
 
 def clear(lake: Lake, run: str) -> None:
@@ -108,6 +100,21 @@ def small_packs(lake: Lake, rows: pa.Table) -> dict[str, int]:
     names = rows["pack"].unique().drop_null().to_pylist()
     sizes = [info.size or 0 for info in lake.storage.filesystem.get_file_info(list(map(lake.storage.path, names)))]
     return {name: size for name, size in zip(names, sizes, strict=True) if size < SMALL_PACK_BYTES}
+
+
+def _batches(lake: Lake, runs: Sequence[str], size: int) -> Iterator[dict[Entry, pa.Table]]:
+    groups = slices.grouped(((entry, entry.rows) for entry in entries(lake, runs, "downloads")), size)
+    return filter(None, map(partial(read, lake), groups))
+
+
+def _commit_downloads(lake: Lake, batch: dict[Entry, pa.Table]) -> pa.Table:
+    rows, small = _in_large_packs(lake, pa.concat_tables(batch.values()))
+    # Larger files come first, so that the best of several copies is the one that is kept.
+    appends.commit_downloads(lake, rows.sort_by([("pack_length", "descending"), ("url", "ascending")]))
+    _delete(lake, batch)
+    for pack in small:
+        lake.storage.delete(pack)
+    return rows
 
 
 def _in_large_packs(lake: Lake, rows: pa.Table) -> tuple[pa.Table, list[str]]:

@@ -29,8 +29,10 @@ class Slice(NamedTuple):
 def scratch(lake: Lake) -> Iterator[str]:
     """Yield a folder for slices, which ends with the block."""
     lake.storage.make_folder(folder := lake.staged_name())
-    yield folder
-    lake.storage.delete_folder(folder)
+    try:
+        yield folder
+    finally:
+        lake.storage.delete_folder(folder)
 
 
 def write(lake: Lake, folder: str, tables: Sequence[pa.Table]) -> list[Slice]:

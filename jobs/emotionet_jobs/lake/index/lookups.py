@@ -24,7 +24,7 @@ Hashes = NDArray[np.uint64]
 
 KEYS = {
     "sightings": ["url"],
-    "downloads": ["url", "image_id"],
+    "downloads": ["url", "image_id", "crawl_id"],
     "images": ["image_id", "status"],
     "duplicates": ["image_id", "duplicate_of"],
     "tombstones": ["value", "kind"],

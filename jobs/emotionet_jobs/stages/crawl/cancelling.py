@@ -1,5 +1,7 @@
 """Drops what a crawl has queued, as if it had never been given. What it has settled stays."""
 
+from collections import Counter
+
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -7,6 +9,7 @@ from emotionet_jobs.lake import duckdb_views, runs
 from emotionet_jobs.lake.appends import IS_FINAL
 from emotionet_jobs.lake.commits import Lake
 from emotionet_jobs.lake.crawls import backlog
+from emotionet_jobs.lake.index import lookups
 from emotionet_jobs.lake.upkeep.rewriting import drop
 from emotionet_jobs.stages.crawl.web import alone_on_the_web
 from emotionet_schemas.errors import UserError
@@ -18,7 +21,6 @@ _IS_QUEUED = f"""
     ({IS_FLAGGED}) IS NOT TRUE
     AND NOT EXISTS (SELECT 1 FROM downloads d WHERE d.url = s.url AND d.version = s.version AND {IS_FINAL})
 """
-_QUEUED = f"SELECT crawl_id, count(DISTINCT url) AS urls FROM sightings s WHERE {_IS_QUEUED} GROUP BY 1 ORDER BY 1"
 _MARKS = f"SELECT {_IS_QUEUED} FROM given s ORDER BY position"
 
 
@@ -31,13 +33,19 @@ def cancel(lake: Lake, crawl_id: str) -> int:
     def is_queued(rows: pa.Table) -> pa.ChunkedArray:
         if not pc.any(own := is_own(rows)).as_py():
             return own
-        return pc.and_(own, duckdb_views.select(lake, _MARKS, ["downloads"], given=numbered(rows))[0])
+        tried = lookups.rows(
+            lake, "downloads", "url", rows.filter(own)["url"], ["url", "version", "transient", "detail"]
+        )
+        return pc.and_(own, duckdb_views.select(lake, _MARKS, [], given=numbered(rows), downloads=tried)[0])
 
     with runs.writing(lake) as lake, alone_on_the_web(lake), runs.alone(lake):
-        found = duckdb_views.select(lake, _QUEUED, ["sightings", "downloads"]).to_pylist()
-        queued: dict[str, int] = {row["crawl_id"]: row["urls"] for row in found}
+        queued: Counter[str] = Counter()
+        for kind in (backlog.FILES, backlog.WEB):
+            with backlog.current(lake, kind) as unsettled:
+                for part in (*unsettled.parts, *unsettled.resting):
+                    queued.update(part.queued)
         if crawl_id not in queued:
-            others = f"; these have: {', '.join(map(str, queued))}" if queued else ""
+            others = f"; these have: {', '.join(sorted(map(str, queued)))}" if queued else ""
             raise UserError(f"the lake has nothing queued under the name {crawl_id!r}{others}")
         backlog.discard(lake)
         # Its searches start again if they are given again. So does every large list, which may share its URLs.

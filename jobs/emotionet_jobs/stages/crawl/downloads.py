@@ -1,161 +1,208 @@
-"""Downloads a batch of URLs on Spark. The driver deals out whole hosts, so each budget has one holder at a time."""
+"""Works a queue off on Spark. Each hand of hosts has its own rounds, so a budget has one holder at a time."""
 
+import contextvars
+import math
+import threading
 import time
-from collections.abc import Iterator
-from datetime import UTC, datetime
+from collections import Counter
+from collections.abc import Callable, Generator
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 import pyarrow as pa
 from pyspark.sql import SparkSession
 
-from emotionet_crawler import urls
 from emotionet_crawler.download.budgets import Budget, budget_name
-from emotionet_crawler.download.client import normalised
-from emotionet_crawler.download.downloader import Downloader
-from emotionet_crawler.download.frontier import Frontier, Request
-from emotionet_crawler.failures import Failure
+from emotionet_crawler.download.frontier import Frontier
 from emotionet_crawler.settings import WebSettings
-from emotionet_crawler.sources import shards, wat
-from emotionet_jobs.cluster import tasks
+from emotionet_jobs.cluster import session, tasks
 from emotionet_jobs.cluster.tasks import Row
-from emotionet_jobs.lake import appends, duckdb_views, packs
+from emotionet_jobs.lake import duckdb_views, runs
 from emotionet_jobs.lake.commits import Lake
-from emotionet_jobs.lake.packs import ORIGINALS, PackWriter
-from emotionet_jobs.stages.crawl import list_files
-from emotionet_jobs.stages.crawl.sightings import SHARD, WAT
-from emotionet_schemas.statuses import NO_FACES, Status
-from emotionet_schemas.tables import DOWNLOADS
-from emotionet_udf.imaging.decoding import MAX_BYTES, SNIFF_BYTES, BadImage, sniff
+from emotionet_jobs.lake.crawls import backlog, journal
+from emotionet_jobs.lake.index import lookups
+from emotionet_jobs.stages.crawl import pending, pieces, rounds
+from emotionet_jobs.stages.crawl.pieces import SAMPLES, Piece
+from emotionet_jobs.stages.crawl.recording import Causes, Errand
+from emotionet_jobs.stages.crawl.rounds import Hand, Report
+from emotionet_jobs.stages.crawl.sightings import WAT
+from emotionet_jobs.terminal import stopping
 
-_SAMPLES_A_TASK = 5000
-_NO_SECRET = Failure(Status.FAILED, "its key or password is never stored: give the list again", transient=True)
-_PAUSES = "SELECT host, epoch(max(retry_at)) AS until FROM downloads WHERE retry_at > now() AND host NOTNULL GROUP BY 1"
-_LEADS_TO_FORGOTTEN = Failure(Status.BLOCKED, "it leads to a forgotten domain or URL")
-# The columns that `Fetcher.fetch` takes.
+TICK_SECONDS = 1.0
+_SHARE_WHEN_FOLLOWED = 0.75  # of the slots. The later stages need the rest
+_GROWTH = 1.3  # of the cluster, which is worth planning again
+_SLOTS_SECONDS = 10.0
+_AGAIN_LABEL = "again"
+# The columns that `pending.enqueue` takes.
 _AGAIN = f"""
     SELECT url, version, min(crawl_id) AS crawl_id, max(mirror) AS mirror, NULL::TEXT AS screened,
-        bool_or(source = '{WAT}') AS from_wat, true AS first, NULL::TEXT AS address
-    FROM (SELECT url, version FROM given) LEFT JOIN sightings USING (url, version)
+        bool_or(source = '{WAT}') AS from_wat, NULL::TEXT AS address, true AS is_first, 0 AS rank
+    FROM (SELECT url, version FROM given) LEFT JOIN seen USING (url, version)
     GROUP BY url, version ORDER BY md5(url)
 """
 
 
-class Fetcher:
-    """Carries budgets, robots.txt rules and half-followed redirects from one batch to the next."""
+class Dealer:
+    """Deals a queue out to hands, and passes redirects between them. It carries budgets from one queue to the next."""
 
-    def __init__(self, spark: SparkSession, lake: Lake, settings: WebSettings) -> None:
-        self._spark, self._lake, self._settings = spark, lake, settings
-        self._frontier = Frontier()
-        self._under_way: dict[str, Request] = {}
-        self.postponed = False  # some URL's host had had its share of a batch
-        for pause in duckdb_views.select(lake, _PAUSES, ["downloads"]).to_pylist():
-            name = budget_name(pause["host"])
-            self._frontier.budgets.setdefault(name, Budget.of(name, settings)).pause(pause["until"] - time.time())
+    def __init__(self, spark: SparkSession, is_followed: bool = False) -> None:
+        self.causes: Causes = Counter()
+        self.is_done = False  # or else the queue was closed, and what is left must be planned again
+        self._spark, self._share = spark, _SHARE_WHEN_FOLLOWED if is_followed else 1
+        self._errand: Errand
+        self._started, self._tombstones = time.monotonic(), 0
+        self._hands: list[Hand] = []
+        self._samples: list[Piece] = []
+        self._stalled: set[Hand] = set()
+        self._playing: dict[Future[Report | None], tuple[Hand, Hand, int]] = {}  # the hand, as dealt, and its demand
+        self._uses: Counter[str] = Counter()  # of the queue's files
 
-    def fetch(self, batch: pa.Table) -> list[Row]:
-        """Return a row of `downloads` for each pending URL that is not postponed."""
-        allowed, barred = appends.unforgotten(self._lake, batch)
-        rows = [row | appends.FORGOTTEN for row in barred.to_pylist()]
-        samples, wanted = [], {}
-        for row in allowed.to_pylist():
-            if row["screened"]:
-                status = Status.NO_FACE if row["screened"] == NO_FACES else Status.BLOCKED
-                rows.append(row | _failed(Failure(status, row["screened"])))
-            elif row["version"] == SHARD:
-                samples.append(row)
-            elif (refusal := self._enter(row)) is None:
-                wanted[row["url"]] = row
-            elif refusal is not _NO_SECRET or row["first"]:
-                rows.append(row | _failed(refusal))
-        rows += [wanted[url] | outcome for url, outcome in self._download()]
-        if samples:
-            copy, given = partial(_copy_samples, self._lake), pa.Table.from_pylist(samples, batch.schema)
-            copies = tasks.apply(self._spark, given, copy, DOWNLOADS, "Reading shards", _SAMPLES_A_TASK).to_pylist()
-            rows += [sample | copied for sample, copied in zip(samples, copies, strict=True)]
-        now = datetime.now(UTC)
-        # Larger files come first, so that the best of several copies is the one that is kept.
-        rows.sort(key=lambda row: (-(row.get("pack_length") or 0), row["url"]))
-        return [row | {"host": urls.host_of(row["url"]), "fetched_at": now} for row in rows]
+    def deal(
+        self, errand: Errand, pauses: dict[str, float], plan: Callable[[Errand], tuple[list[Piece], Causes]]
+    ) -> int:
+        """Start a new queue, in a step. Return how many URLs it has."""
+        lake, settings = errand.lake, errand.settings
+        buckets, slots = self._buckets()
+        connections = min(1024, math.ceil(settings.connections * slots / buckets))
+        self._errand = replace(errand, buckets=buckets, settings=replace(settings, connections=connections))
+        frontier = rounds.unpacked(known for hand in self._hands for known in hand.known)
+        frontier.robots = {origin: rules for origin, rules in frontier.robots.items() if rules}
+        for host, until in pauses.items():
+            name = budget_name(host)
+            frontier.budgets.setdefault(name, Budget.of(name, settings)).pause(until - time.time())
+        shares = rounds.by_bucket(frontier, buckets)
+        self._hands = [Hand({n}, [], [rounds.packed(shares.get(n, Frontier()))]) for n in range(buckets)]
+        self._stalled, self._tombstones = set(), lake.count("tombstones")
+        rounds.open_queue(lake)
+        queue, causes = plan(self._errand)
+        self.causes += causes
+        self._uses = Counter(piece.place.name for piece in queue)
+        self._samples = [piece for piece in reversed(queue) if piece.bucket == SAMPLES]
+        for piece in queue:
+            if piece.bucket != SAMPLES:
+                self._hands[piece.bucket].queue.append(piece)
+        return sum(piece.place.rows for piece in queue)
 
-    def _enter(self, row: Row) -> Failure | None:
-        """Put a URL on the frontier, or return why it cannot be requested."""
-        if not row["address"] and urls.lacks_secrets(row["url"]):
-            return _NO_SECRET
-        mirror = None if urls.lacks_secrets(row["mirror"] or "") else row["mirror"]
-        request = Request(row["url"], "", mirror, wat.AGENT if row["from_wat"] else None)
-        try:
-            request.target = normalised(row["address"] or row["url"])
-        except Failure as failure:
-            return failure
-        self._frontier.requests.append(self._under_way.pop(row["url"], request))
-        return None
+    def work(self) -> Generator[None, None, None]:
+        """Play rounds until the queue is empty or closed, and yield now and then. No step may be held meanwhile."""
+        stop, context = threading.Event(), contextvars.copy_context()
+        context.run(stopping.SIGNAL.set, stop)
+        is_open, counted = True, time.monotonic()
+        with ThreadPoolExecutor(self._errand.buckets, "download") as threads:
+            try:
+                self._start_rounds(threads, context)
+                while self._playing:
+                    ended, _ = wait(self._playing, TICK_SECONDS, FIRST_COMPLETED)
+                    stopping.check()
+                    for future in ended:
+                        is_open &= self._take_back(future)
+                    if time.monotonic() - counted > _SLOTS_SECONDS and is_open:
+                        counted = time.monotonic()
+                        self._grow()
+                    if ended and is_open:
+                        self._start_rounds(threads, context)
+                    if self._playing:
+                        yield
+            finally:
+                stop.set()
+        self.is_done = not self._samples and not any(hand.queue for hand in self._hands)
+        if is_open and not self.is_done:
+            raise RuntimeError("requests wait for a robots.txt that no hand is fetching")
 
-    def _download(self) -> Iterator[tuple[str, Row]]:
-        frontier, context = self._frontier, self._spark.sparkContext
-        work, used = partial(_download_hand, self._lake, self._settings), set()
-        while hands := frontier.deal(context.defaultParallelism, self._settings):
-            used |= {name for hand in hands for name in hand.budgets}
-            # A hand is one Python object, not rows, and an RDD job starts in a fraction of a query's time.
-            for hand, outcomes in context.parallelize(hands, len(hands)).map(work).collect():
-                frontier.gather(hand)
-                yield from outcomes
-            targets = pa.table({"url": pa.array([request.target for request in frontier.requests], pa.string())})
-            barred = set(appends.unforgotten(self._lake, targets)[1]["url"].to_pylist())
-            yield from ((url, _failed(_LEADS_TO_FORGOTTEN)) for url in frontier.refuse(barred, _LEADS_TO_FORGOTTEN))
-        self.postponed |= bool(frontier.postponed)
-        self._under_way |= {request.url: request for request in frontier.postponed if request.redirects}
-        frontier.end_batch(used)
+    def _buckets(self) -> tuple[int, int]:
+        slots = session.slots(self._spark)
+        return max(1, int(slots * self._share)), slots
+
+    def _grow(self) -> None:
+        """Close the queue if the cluster has grown, and each hand has more hosts than connections."""
+        errand, demands = self._errand, [demand for _, _, demand in self._playing.values()]
+        is_full = len(demands) == errand.buckets and sum(demands) > _GROWTH * errand.settings.connections * len(demands)
+        if is_full and not errand.label and self._buckets()[0] >= _GROWTH * errand.buckets:
+            rounds.close_queue(errand.lake)
+
+    def _start_rounds(self, threads: ThreadPoolExecutor, context: contextvars.Context) -> None:
+        """Hands with few hosts join, as a task that mostly sleeps still takes a slot from the other stages."""
+
+        def start(hand: Hand, demand: int) -> None:
+            dealt = replace(hand)
+            hand.queue, hand.known = [], []
+            self._playing[threads.submit(context.copy().run, self._play, dealt)] = hand, dealt, demand
+
+        settings = self._errand.settings
+        playing = {hand: demand for hand, _, demand in self._playing.values() if SAMPLES not in hand.buckets}
+        idle = {h: pieces.hosts_in(h.queue) * settings.host_connections for h in self._hands if h not in playing}
+        few, order = settings.connections // 2, sorted(idle, key=idle.__getitem__, reverse=True)
+        while len(order) > 1 and idle[order[-1]] + idle[order[-2]] <= few:
+            self._join(order[-2], order[-1])
+            idle[order[-2]] += idle[order[-1]]
+            order.pop()
+            order.sort(key=idle.__getitem__, reverse=True)
+        for hand in order:
+            will_join = any(demand + idle[hand] <= few for demand in playing.values())
+            if hand.queue and hand not in self._stalled and not will_join:
+                start(hand, idle[hand])
+        while self._samples and len(self._playing) < self._errand.buckets:
+            start(Hand({SAMPLES}, [self._samples.pop()]), 0)
+
+    def _join(self, hand: Hand, other: Hand) -> None:
+        hand.buckets, hand.queue, hand.known = (
+            hand.buckets | other.buckets,
+            hand.queue + other.queue,
+            hand.known + other.known,
+        )
+        self._hands.remove(other)
+        self._stalled -= {hand, other}
+
+    def _play(self, hand: Hand) -> Report | None:
+        lake, label = self._errand.lake, self._errand.label
+        # The first rounds are short, so that the first results soon get a slot for the later stages.
+        longest = min(rounds.LONG_SECONDS, max(rounds.SHORT_SECONDS, time.monotonic() - self._started))
+        with nullcontext() if label else runs.step(lake):
+            if not rounds.is_open(lake) or lake.count("tombstones") != self._tombstones:
+                return None
+            return tasks.each(self._spark, partial(rounds.play, self._errand, longest), [hand], "")[0]
+
+    def _take_back(self, future: Future[Report | None]) -> bool:
+        """Put what a round has left into the hands that it is for. Return False if the queue was closed before it."""
+        hand, dealt, _ = self._playing.pop(future)
+        if (report := future.result()) is None:
+            hand.known = dealt.known + hand.known
+            (self._samples if SAMPLES in hand.buckets else hand.queue).extend(dealt.queue)
+            return False
+        self.causes += report.causes
+        if report.is_stalled and not (hand.queue or hand.known):
+            self._stalled.add(hand)
+        holders = {bucket: each for each in self._hands for bucket in each.buckets}
+        arrived, hand.queue = hand.queue, []
+        for piece in report.queue:
+            holders[piece.bucket].queue.append(piece)
+        hand.queue += arrived
+        for bucket, known in report.known.items():
+            holders[bucket].known.append(known)
+        self._stalled -= {holders[bucket] for bucket in {*report.known, *(p.bucket for p in report.queue)}} - {hand}
+        self._uses.update(piece.place.name for piece in report.queue)
+        self._uses.subtract(read := Counter(piece.place.name for piece in dealt.queue))
+        for name in read:
+            if not self._uses[name]:
+                del self._uses[name]
+                self._errand.lake.storage.delete(name)
+        return True
 
 
 def fetch_again(spark: SparkSession, lake: Lake, settings: WebSettings, wanted: pa.Table) -> list[Row]:
     """Fetch each `url` and `version` once more into this run's packs, and return its row of `downloads` uncommitted.
 
-    The web may have changed, so a row may be a failure or name another image than before.
+    The run must be alone in the lake. The web may have changed, so a row may be a failure or name another image.
     """
-    fetcher, rows = Fetcher(spark, lake, settings), []
-    left = duckdb_views.select(lake, _AGAIN, ["sightings"], given=wanted)
-    while left.num_rows:  # a host may get only a share of each batch
-        batch = fetcher.fetch(left)
-        rows += [{name: row.get(name) for name in DOWNLOADS.names} for row in batch]
-        settled = {(row["url"], row["version"]) for row in batch}
-        left = left.filter([(row["url"], row["version"]) not in settled for row in left.to_pylist()])
-    return rows
-
-
-def _download_hand(lake: Lake, settings: WebSettings, hand: Frontier) -> tuple[Frontier, list[tuple[str, Row]]]:
-    with PackWriter(lake, ORIGINALS) as pack:
-        results = Downloader(hand, settings).run()
-        return hand, [(url, _failed(got) if isinstance(got, Failure) else _stored(pack, got)) for url, got in results]
-
-
-def _copy_samples(lake: Lake, samples: Iterator[Row]) -> Iterator[Row]:
-    with PackWriter(lake, ORIGINALS) as pack:
-        for sample in samples:
-            shard, offset, length = shards.place_of(sample["mirror"])
-            try:
-                with list_files.opened(Path(shard)) as file:
-                    file.seek(offset)
-                    data = file.read(min(length, MAX_BYTES + 1))
-            except OSError as error:
-                yield sample | _failed(
-                    Failure(
-                        Status.FAILED, f"cannot read its shard: {error.strerror or 'it is missing'}", transient=True
-                    )
-                )
-            else:
-                yield sample | _stored(pack, data)
-
-
-def _stored(pack: PackWriter, data: bytes) -> Row:
-    try:
-        sniff(data[:SNIFF_BYTES], len(data))  # Content-Type is too often wrong
-    except BadImage as error:
-        return _failed(Failure(error.status, str(error)))
-    image_id = packs.image_id(data)
-    return {"status": Status.FETCHED, "transient": False, "image_id": image_id, **pack.add(image_id, data)}
-
-
-def _failed(failure: Failure) -> Row:
-    retry_at = failure.retry_at and datetime.fromtimestamp(failure.retry_at, UTC)
-    return {"status": failure.status, "detail": failure.detail, "transient": failure.transient, "retry_at": retry_at}
+    seen = lookups.rows(lake, "sightings", "url", wanted["url"], ["url", "version", "crawl_id", "mirror", "source"])
+    due = duckdb_views.select(lake, _AGAIN, [], given=wanted, seen=seen)
+    dealer = Dealer(spark)
+    with backlog.current(lake, backlog.WEB) as unsettled:
+        dealer.deal(Errand(lake, settings, label=_AGAIN_LABEL), unsettled.pauses, partial(pending.enqueue, due=due))
+    for _ in dealer.work():
+        pass
+    entries = journal.read(lake, journal.entries(lake, [lake.run], _AGAIN_LABEL))
+    journal.clear(lake, lake.run)
+    return [row for rows in entries.values() for row in rows.to_pylist()]

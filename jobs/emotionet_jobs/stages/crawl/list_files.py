@@ -8,12 +8,12 @@ import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from emotionet_jobs.inputs.buckets import BucketPath, located
+from emotionet_jobs.inputs.buckets import BucketPath
 from emotionet_jobs.stages.crawl.sightings import LIST, SHARD, WAT
 from emotionet_schemas.errors import UserError
 
@@ -40,7 +40,7 @@ class Part:
         name, kind = name_of(self.path), _kind(self.path)
         file: Any
         try:
-            with opened(self.path) as stored:
+            with self.path.open("rb") as stored:
                 file = gzip.open(stored) if self.path.suffix.lower() == ".gz" else stored  # noqa: SIM115
                 if kind == "parquet":
                     yield from url_lists.read_parquet(file, name, self.row_groups)
@@ -62,10 +62,6 @@ def is_remote(path: Path) -> bool:
 
 def name_of(path: Path) -> str:
     return path.as_uri() if is_remote(path) else os.fsencode(path).decode(errors="replace")
-
-
-def opened(path: Path) -> BinaryIO:
-    return located(path).open("rb")
 
 
 def state_of(path: Path) -> tuple[int, int]:
@@ -115,7 +111,7 @@ def parts_of(file: Path) -> list[Part]:
     if _kind(file) != "parquet":
         return [Part(file)]
     try:
-        with opened(file) as stored:
+        with file.open("rb") as stored:
             about = pq.read_metadata(stored)
     except (OSError, UnicodeError, pa.ArrowException) as error:
         raise UserError(f"cannot read {name_of(file)} as Parquet: {error}") from None

@@ -48,7 +48,7 @@ class Crawl:
         folder_sightings.discover(stages.lake, [*self._web.other_inputs, *self._study.photos], self.name or "")
         self._study.commit(stages.lake)
         yield from folders.read_pending(spark, stages.lake, batch_size)
-        yield from self._web.run(stages.spark, stages.lake, self.name or "", batch_size())
+        yield from self._web.run(spark, stages.lake, self.name or "", batch_size, stages.is_followed)
 
     def check(self, lake: Lake) -> None:
         """Raise an error if a source failed, or nearly every URL did."""

@@ -1,7 +1,6 @@
 """Turns what a source found into sightings. A URL's keys and passwords go to a file that ends with the run."""
 
 import uuid
-from collections.abc import Iterator
 from datetime import UTC, datetime
 
 import pyarrow as pa
@@ -60,10 +59,9 @@ class Sightings:
         return rows
 
 
-def secrets(lake: Lake) -> Iterator[pa.Table]:
-    """Yield the stored URLs that this run knows in full."""
-    for entry in lake.storage.entries(_folder(lake)):
-        yield lake.read(f"{_folder(lake)}/{entry.base_name}")
+def secret_files(lake: Lake) -> dict[str, int]:
+    """Return the files of the stored URLs that this run knows in full, with their sizes."""
+    return {f"{_folder(lake)}/{entry.base_name}": entry.size for entry in lake.storage.entries(_folder(lake))}
 
 
 def discard_secrets(lake: Lake) -> None:

@@ -3,36 +3,36 @@
 import hashlib
 import itertools
 import math
-import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
-from pyspark import StorageLevel
-from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql.pandas.types import from_arrow_schema
+from pyspark.sql import SparkSession
 
 from emotionet_crawler.sources.url_lists import CHUNK_BYTES, hit_in
 from emotionet_crawler.vocabulary.captions import Matcher
+from emotionet_jobs.cluster import session, tasks
 from emotionet_jobs.lake import appends, duckdb_views, runs
-from emotionet_jobs.lake.commits import Lake
+from emotionet_jobs.lake.commits import Lake, parquet_bytes
+from emotionet_jobs.lake.crawls import slices
+from emotionet_jobs.lake.crawls.slices import Slice
 from emotionet_jobs.stages.crawl import searches, sightings
 from emotionet_jobs.stages.crawl.list_files import Part, is_remote, name_of, parts_of, state_of
 from emotionet_jobs.terminal import progress
 from emotionet_schemas.errors import UserError
-from emotionet_schemas.tables import FORMAT_VERSION, SIGHTINGS, TABLES
+from emotionet_schemas.tables import FORMAT_VERSION
 
 SMALL_BYTES = 4 << 20  # so little is read sooner than a Spark job starts
-_MOST_HELD_BYTES = 48 << 20  # of sightings, by the driver or for one row group
+_MOST_HELD_BYTES = 48 << 20  # of sightings, by the driver
 _FILES_DESCRIBED = 10
-# How much input makes one file of sightings. A shard is nearly all pixels.
-_BYTES_A_FILE = {sightings.LIST: 128 << 20, sightings.WAT: 1 << 30, sightings.SHARD: 16 << 30}
-_ROWS_A_GROUP = 100_000
-_ROWS_A_CACHED_BATCH = 1000  # the JVM holds it whole, however long its captions are
-_STAGED = pa.schema([("name", pa.string()), ("rows", pa.int64())])
+# How much input makes one partition. A shard is nearly all pixels.
+_BYTES_A_PARTITION = {sightings.LIST: 2 << 20, sightings.WAT: 16 << 20, sightings.SHARD: 256 << 20}
+_LEAST_PARTITIONS, _MOST_PARTITIONS = 16, 1024
+_BYTES_A_COMMIT = 96 << 20  # in memory
+_DEALT = sightings.OFFERED.append(pa.field("part", pa.int32()))
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ def read_lists(spark: SparkSession, lake: Lake, files: Sequence[Path], selection
         ].to_pylist()
         unread = [part for part in parts if stamps[part.path] not in read]
         added = _commit_many(spark, lake, unread, selection) if unread else 0
-        if next(sightings.secrets(lake), None) is None:  # or else a rerun needs them
+        if not sightings.secret_files(lake):  # or else a rerun needs them
             step = {"status": "exhausted", "crawl_id": selection.crawl_id}
             steps = [{"source": Part(f).source, "endpoint": _uri(f), "cursor": stamps[f]} | step for f in files]
             appends.commit_searches(lake, searches.as_rows(steps))
@@ -121,79 +121,49 @@ def _few_rows(lake: Lake, parts: Sequence[Part], selection: Selection) -> pa.Tab
 
 
 def _commit_many(spark: SparkSession, lake: Lake, parts: Sequence[Part], selection: Selection) -> int:
-    sizes = {part.path: state_of(part.path)[0] / _BYTES_A_FILE[part.source] for part in parts}
-    progress.say("Reading the lists on Spark")
-    spark.conf.set("spark.sql.inMemoryColumnarStorage.batchSize", _ROWS_A_CACHED_BATCH)
-    given = _matches(spark, lake, parts, selection).persist(StorageLevel.DISK_ONLY)  # the query reads it several times
-    try:
-        given.count()
-        with runs.step(lake):
-            return _commit_new(lake, given, max(1, math.ceil(sum(sizes.values()))))
-    finally:
-        given.unpersist()
+    """Deal the sightings into partitions by the hash of their URL, and commit what is new of those."""
+    sizes = {part.path: state_of(part.path)[0] / _BYTES_A_PARTITION[part.source] for part in parts}
+    count, added = min(_MOST_PARTITIONS, max(_LEAST_PARTITIONS, math.ceil(sum(sizes.values())))), 0
+    # The partitions share no URL, and no other run may crawl the web, so only what is there now can clash.
+    stop = lake.count("sightings")
+    with slices.scratch(lake) as folder:
+        scatter = partial(_scatter, lake, selection, folder, count)
+        partitions = slices.partitions(tasks.each(spark, scatter, list(enumerate(parts)), "Reading lists"), count)
+        weighed = ((some, sum(each.size for each in some)) for some in partitions if some)
+        files = [list(itertools.chain(*group)) for group in slices.grouped(weighed, _BYTES_A_COMMIT)]
+        while files:  # a step for each round of the cluster, so that `forget` need not wait for all
+            slots = session.slots(spark)
+            with runs.step(lake):
+                for staged, rows in tasks.each(spark, partial(_stage, lake, stop), files[:slots], "Adding sightings"):
+                    if rows:
+                        _publish(lake, staged)
+                    added += rows
+            files = files[slots:]
+    return added
 
 
-def _matches(spark: SparkSession, lake: Lake, parts: Sequence[Part], selection: Selection) -> DataFrame:
-    def read(number: int) -> Iterator[pa.RecordBatch]:
-        for rows in selection.sightings(lake, parts[number]):
-            position = pc.add(rows["rank"].cast(pa.int64()), number << 32)
-            yield from rows.append_column("position", position).to_batches()
-
-    return _read_in_tasks(spark, len(parts), len(parts), read, sightings.OFFERED.append(pa.field("position", "int64")))
-
-
-def _commit_new(lake: Lake, given: DataFrame, files: int) -> int:
-    spark, added = given.sparkSession, 0
-    while True:
-        names = {table: lake.files(table) for table in appends.NEW_SIGHTINGS_READS}
-        tables = {table: _columns(spark, lake, table, names[table]) for table in names} | {"given": given}
-        named = ", ".join(f"{name} AS (SELECT * FROM {{{name}}})" for name in tables)
-        fresh = spark.sql(f"WITH {named} SELECT * FROM ({appends.NEW_SIGHTINGS})", None, **tables)
-        fresh = fresh.drop("position").repartition(files, "url")
-        staged = fresh.mapInArrow(lambda batches: _stage(lake, batches), from_arrow_schema(_STAGED)).collect()
-        for number, (name, rows) in enumerate(staged, len(names["sightings"])):
-            if not lake.storage.create(name, lake.file("sightings", number)):
-                break  # another run added sightings, which the rest must be checked against
-            added += rows
-        else:
-            return added
+def _scatter(
+    lake: Lake, selection: Selection, folder: str, count: int, part: tuple[int, Part]
+) -> list[tuple[int, Slice]]:
+    number, found = pa.scalar(part[0], pa.int32()), selection.sightings(lake, part[1])
+    return slices.scatter(
+        lake, folder, count, (pa.table([*rows, pa.repeat(number, len(rows))], _DEALT) for rows in found)
+    )
 
 
-def _columns(spark: SparkSession, lake: Lake, table: str, files: Sequence[str]) -> DataFrame:
-    """Return what the query needs of a table. Python reads it, since the JVM cannot reach S3 without more jars."""
-    schema = pa.schema(map(TABLES[table].field, appends.NEW_SIGHTINGS_READS[table]))
-
-    def read(number: int) -> Iterator[pa.RecordBatch]:
-        yield from lake.read(files[number], schema.names).select(schema.names).to_batches(_ROWS_A_GROUP)
-
-    if not files:
-        return spark.createDataFrame(schema.empty_table())
-    return _read_in_tasks(spark, len(files), min(len(files), spark.sparkContext.defaultParallelism), read, schema)
+def _stage(lake: Lake, stop: int, given: list[Slice]) -> tuple[str, int]:
+    """Write the new sightings as a file that is ready to publish. Return its name, and how many they are."""
+    offered = slices.read(lake, given, _DEALT).sort_by([("part", "ascending"), ("rank", "ascending")])
+    name, rows = lake.staged_name(), appends.new_sightings(lake, offered, stop)
+    if len(rows):
+        with lake.storage.write(name) as file:
+            file.write(parquet_bytes("sightings", rows))
+    return name, len(rows)
 
 
-def _read_in_tasks(
-    spark: SparkSession, count: int, tasks: int, read: Callable[[int], Iterator[pa.RecordBatch]], schema: pa.Schema
-) -> DataFrame:
-    def run(numbers: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        for number in (number for batch in numbers for number in batch["id"].to_pylist()):
-            yield from read(number)
-
-    return spark.range(count, numPartitions=tasks).mapInArrow(run, from_arrow_schema(schema))
-
-
-def _stage(lake: Lake, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """Write a partition as one file that is ready to publish, and yield its name."""
-    name, count, group = f"{lake.staging}/{uuid.uuid4().hex}", 0, SIGHTINGS.empty_table()
-    with (
-        lake.storage.write(name) as file,
-        pq.ParquetWriter(file, SIGHTINGS, compression="zstd", write_page_checksum=True) as writer,
-    ):
-        for batch in batches:
-            group, count = pa.concat_tables([group, pa.table(batch).cast(SIGHTINGS)]), count + len(batch)
-            if len(group) >= _ROWS_A_GROUP or group.nbytes > _MOST_HELD_BYTES:
-                writer.write_table(group)
-                group = SIGHTINGS.empty_table()
-        if len(group):
-            writer.write_table(group)
-    if count:
-        yield pa.RecordBatch.from_pylist([{"name": name, "rows": count}], _STAGED)
+def _publish(lake: Lake, staged: str) -> None:
+    """Commit a file of sightings under the next number, which a run on folders may take meanwhile."""
+    data = lake.storage.read(staged)
+    while not lake.publish_file(lake.file("sightings", lake.count("sightings")), data):
+        pass
+    lake.storage.delete(staged)
