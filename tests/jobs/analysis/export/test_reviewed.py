@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import pandas as pd
 import pytest
@@ -39,6 +40,34 @@ def test_a_corrected_face_has_its_coders_codes_and_no_other_changes(lakes, tmp_p
     assert {"au": 14, "present": 1, "seen": 1} in said["counts"]["aus"]
     text = (tmp_path / "set1/README.md").read_text()
     assert ("reviewed 1 of the 2 faces" in text, "Secret" in text + json.dumps(said) + after.to_csv()) == (True, False)
+
+
+@pytest.fixture(scope="module")
+def annotated_again(lakes, tmp_path_factory):
+    """The corrected lake, after another model and another detector."""
+    lake = shutil.copytree(lakes[1], tmp_path_factory.mktemp("again") / "lake")
+    with pytest.MonkeyPatch.context() as patch:
+        one_process.install(patch)
+        assert one_process.emotionet("run", "--lake", lake, "--model", "shipped", "--redetect") is None
+    return lake
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_corrected_face_keeps_its_codes_after_annotating_again(lakes, annotated_again, tmp_path, layout):
+    before, after = (
+        rows(export(lake, tmp_path / f"set{n}", "--as", layout)) for n, lake in enumerate([lakes[1], annotated_again])
+    )
+    assert facts(tmp_path / "set0")["model"]["id"] != facts(tmp_path / "set1")["model"]["id"]
+    wanted = (OPENFACE if layout == "openface" else CODES) | {"reviewed": True}
+    assert after.loc[SMILE, list(wanted)].to_dict() == wanted
+    labels = r"^(au\d\d|AU\d\d_[rc]|emotion)$"
+    assert (
+        after.loc[SMILE].filter(regex=labels).dropna().to_dict()
+        == before.loc[SMILE].filter(regex=labels).dropna().to_dict()
+    )
+    # Only the new model knows AU 1, and it speaks for the face that nobody checked.
+    au_1 = "AU01_c" if layout == "openface" else "au01"
+    assert (after[au_1].astype(float) >= 0).to_dict() == {SMILE: False, STERN: True}
 
 
 def test_reviewed_only_gives_labels_that_may_test_a_model(lakes, tmp_path):
