@@ -22,7 +22,7 @@ import pyarrow.parquet as pq
 from emotionet_jobs.lake.storage import Storage, storage_at
 from emotionet_schemas.coding import coded_aus
 from emotionet_schemas.errors import UserError
-from emotionet_schemas.tables import FORMAT_VERSION, PER_CODING, TABLES, conformed, tables
+from emotionet_schemas.tables import FORMAT_VERSION, GROWING, PER_CODING, TABLES, conformed, tables
 
 MARKER = "emotionet-lake.json"
 STAGING = "_staging"
@@ -35,6 +35,7 @@ _COMMIT = re.compile(r"(?:(.+)-)?(\d{8})\.parquet")
 _DERIVED = re.compile(
     r".*-(\d{8})-(\d{8})(?:\D.*)?"
 )  # a file of `INDEX`, and the range of commits that it is made from
+_REREADS = 5  # on S3 a file is read in pieces, and a save may replace the last file of reviews between two of them
 _AU_COLUMN = re.compile(r"au(\d+)")
 # In the marker, it says that every file has all of today's columns.
 COLUMNS = hashlib.sha256(repr({name: schema.names for name, schema in TABLES.items()}).encode()).hexdigest()[:16]
@@ -174,13 +175,21 @@ class Lake:
 
     def read(self, name: str, columns: list[str] | None = None) -> pa.Table:
         """Read one committed file. A column of its table that it lacks is null."""
-        with self._parquet(name) as file:
-            rows = file.read(columns, use_threads=False)
+        rows = self._rows(name, columns, _REREADS if name.startswith(f"{GROWING}/") else 0)
         present = set(rows.column_names)
         for column in TABLES.get(name.partition("/")[0], ()):
             if column.name not in present and (columns is None or column.name in columns):
                 rows = rows.append_column(column, pa.nulls(rows.num_rows, column.type))
         return rows
+
+    def _rows(self, name: str, columns: list[str] | None, rereads: int) -> pa.Table:
+        try:
+            with self._parquet(name) as file:
+                return file.read(columns, use_threads=False)
+        except Damaged:
+            if not rereads:
+                raise
+        return self._rows(name, columns, rereads - 1)
 
     def batches(self, name: str) -> Iterator[pa.RecordBatch]:
         """Read one committed file a piece at a time."""

@@ -88,7 +88,7 @@ class Catalogue:
                 self._held = {table: {("", 0, 0)} for table in files}  # in case the loading fails
                 self.model.connection.close()
                 self._load(files)
-            elif held["reviews"] != files["reviews"]:
+            elif held["reviews"] != files["reviews"] or self._has_grown_unseen():
                 self._load_reviews(files)
             if whole and not self._overruled:
                 self._overrule()
@@ -152,6 +152,13 @@ class Catalogue:
             for table in (*_GROWING, *_DECISIVE, "reviews")
         }
 
+    def _has_grown_unseen(self) -> bool:
+        """S3 gives a file's time to the second, and one more review need not change its size."""
+        if self.lake.storage.is_local or not self._reviews:
+            return False
+        name, rows = list(self._reviews.items())[-1]
+        return bool(self.lake.read(name, ["sequence"]).num_rows != rows.num_rows)
+
     def _load(self, files: Files) -> None:
         started, connection = time.monotonic(), duckdb_views.connect(self.lake)
         connection.execute("SET preserve_insertion_order = false")
@@ -172,7 +179,8 @@ class Catalogue:
 
     def _load_reviews(self, files: Files) -> None:
         """Read the files that have changed, which after a save is one."""
-        unchanged = {f"reviews/{name}" for name, *_ in files["reviews"] & self._held["reviews"]} & self._reviews.keys()
+        unchanged = {f"reviews/{name}" for name, *_ in files["reviews"] & self._held["reviews"]}
+        unchanged &= set(list(self._reviews)[:-1])
         self._reviews = {
             name: self._reviews[name] if name in unchanged else conformed(self.lake.read(name), REVIEWS)
             for name in self.lake.files("reviews")

@@ -1,18 +1,27 @@
 """A lake on moto's mock of S3, served on loopback."""
 
+import re
 import time
 import uuid
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import boto3
 import pytest
+import requests
 from moto.server import ThreadedMotoServer
 
 from emotionet_jobs.lake import locks, runs, storage
 from emotionet_jobs.lake.commits import Lake
+from emotionet_jobs.lake.reviews import ledger
+from emotionet_jobs.review import judging
 from emotionet_schemas.errors import UserError
+from emotionet_schemas.statuses import Verdict
 from support.answers import ask
+from support.coded_lake import SMILE, STERN, faces
 from support.launch import FROZEN
 from support.one_process import Command, emotionet
+from support.served import served
 from support.traces import IDS, pieces
 from support.videos import swaying, write_video
 
@@ -77,3 +86,54 @@ def test_a_run_that_falls_silent_stops_committing_and_loses_its_locks(bucket, mo
         with pytest.raises(UserError, match="lost touch"):
             silent.publish_file("late", b"")
     assert not lake.storage.exists("late")
+
+
+@pytest.fixture
+def uploaded(coded, s3, bucket):
+    for file in filter(Path.is_file, Path(coded.location).rglob("*")):
+        s3.put_object(Bucket=bucket, Key=f"lake/{file.relative_to(coded.location)}", Body=file.read_bytes())
+    return Lake.open(f"s3://{bucket}/lake")
+
+
+def test_reviews_are_saved_shown_learnt_from_and_forgotten(uploaded):
+    where = ["--lake", uploaded.location]
+    with served(uploaded) as site:
+        for facs in ("4B+15", "4C+15"):  # within the second to which S3 rounds a file's time
+            seen = re.search(r'name="seen" value="([^"]+)"', requests.get(f"{site}/faces/{SMILE}").text)[1]
+            fields = {"coder": "ann", "verdict": "accept", "recoded": 1, "facs": facs, "seen": seen}
+            assert requests.post(f"{site}/faces/{SMILE}/reviews", fields, headers={"Origin": site}).ok
+        assert "4C+15" in requests.get(f"{site}/faces/{SMILE}").text
+    assert ask(uploaded, "SELECT face_id, aus, au04 FROM expressions WHERE reviewed") == [(SMILE, [4, 15], 3)]
+    assert emotionet("train", *where, "--from", "shipped", "--out", "mine.npz") is None
+    assert emotionet("forget", "--image", SMILE, *where) is None
+    assert ask(uploaded, "SELECT count(*) FROM reviews") == [(0,)]
+
+
+def test_two_coders_lose_no_review_as_the_files_fill_up(uploaded, monkeypatch):
+    monkeypatch.setattr(ledger, "FILE_ROWS", 4)
+    face = faces(uploaded)[STERN]
+
+    def code(name):
+        with ledger.opened(uploaded) as reviews:
+            return [(reviews.add([judging.review(face, name, Verdict.REJECT)]), name) for _ in range(3)]
+
+    with ThreadPoolExecutor(2) as pool:
+        saved = sorted(row for rows in pool.map(code, ["ann", "bo"]) for row in rows)
+    assert ask(uploaded, "SELECT sequence, coder FROM reviews ORDER BY 1") == saved
+    assert [sequence for sequence, _ in saved] == list(range(6)) and len(uploaded.files("reviews")) == 2
+
+
+def test_a_save_in_the_middle_of_a_read_is_no_damage(uploaded, monkeypatch):
+    review, plain = judging.review(faces(uploaded)[STERN], "ann", Verdict.REJECT), storage.S3.open
+
+    def interrupted(store, name):
+        file = plain(store, name)
+        if name.startswith("reviews/"):
+            monkeypatch.setattr(storage.S3, "open", plain)
+            reviews.add([review | {"coder": "somebody else"}])
+        return file
+
+    with ledger.opened(uploaded) as reviews:
+        reviews.add([review])
+        monkeypatch.setattr(storage.S3, "open", interrupted)
+        assert ask(uploaded, "SELECT count(*) FROM reviews") == [(2,)]
