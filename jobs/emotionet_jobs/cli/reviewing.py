@@ -1,5 +1,6 @@
 """The commands by which people check the model."""
 
+import gc
 from pathlib import Path
 from typing import Annotated
 
@@ -42,6 +43,7 @@ def serve(
     from emotionet_jobs.webapp.server import LOOPBACK, listening
 
     with listening(Lake.open(lake), port) as server:
+        gc.freeze()  # or a save would now and then wait for the collector to walk all that has been imported
         say(f"Serving the lake at http://{LOOPBACK}:{server.port}/ until Ctrl-C")
         server.serve_forever()
 

@@ -6,6 +6,7 @@ the counts that each run records when it ends.
 
 import json
 from collections import Counter
+from collections.abc import Sequence
 
 from emotionet_jobs.lake.commits import Damaged, Lake
 from emotionet_schemas.tables import PER_CODING, TABLES
@@ -16,14 +17,14 @@ UPSTREAM = {"annotations": "duplicates", "duplicates": "images", "images": "down
 _COUNTED = [table for table in TABLES if table not in PER_CODING]  # `video_codings` tells which files those have
 
 
-def missing(lake: Lake) -> list[tuple[str, int, str | None]]:
+def missing(lake: Lake, tables: Sequence[str] = _COUNTED) -> list[tuple[str, int, str | None]]:
     """Return the table, number and model of each file that was committed and is gone."""
     expected: Counter[tuple[str, str | None]] = Counter()
     for name, count in _recorded(lake).items():
         table, _, model = name.partition("/")
         expected[table, model or None] = count
     gone = []
-    for table in reversed(_COUNTED):  # downstream first, as a run may be committing meanwhile
+    for table in reversed(tables):  # downstream first, as a run may be committing meanwhile
         listed = lake.listing(table)
         for model_id in {*listed, *(model_id for name, model_id in expected if name == table)}:
             numbers = listed.get(model_id, set())
@@ -36,18 +37,18 @@ def missing(lake: Lake) -> list[tuple[str, int, str | None]]:
     return [commit for commit in reversed(gone) if not lake.storage.exists(lake.file(*commit))]
 
 
-def verify(lake: Lake) -> None:
+def verify(lake: Lake, tables: Sequence[str] = _COUNTED) -> None:
     """Raise `Damaged` if a file is missing, unless it is among the last of `annotations`, which any run adds."""
-    for table, number, model_id in missing(lake):
+    for table, number, model_id in missing(lake, tables):
         if model_id is None or number < max(lake.listing(table).get(model_id, [0])):
             raise Damaged(lake, lake.file(table, number, model_id), "is missing")
 
 
-def record(lake: Lake) -> None:
+def record(lake: Lake, tables: Sequence[str] = _COUNTED) -> None:
     """Note how many files each table has."""
     counts = {
         f"{table}/{model_id}" if model_id else table: max(numbers) + 1
-        for table in _COUNTED
+        for table in tables
         for model_id, numbers in lake.listing(table).items()
     }
     recorded = _recorded(lake)

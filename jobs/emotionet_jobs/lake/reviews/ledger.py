@@ -52,17 +52,19 @@ class Ledger:
 
     def _commit(self, reviews: Sequence[Mapping[str, Any]]) -> int:
         lake, files = self._lake, self._lake.files("reviews")
-        last = lake.read(files[-1]) if files else REVIEWS.empty_table()
+        # A spreadsheet can leave a last file so long that reading it whole would hold up the next save.
+        is_full = not files or lake.row_count(files[-1]) >= FILE_ROWS
+        last = lake.read(files[-1], ["sequence"] if is_full else None) if files else REVIEWS.empty_table()
         before = last["sequence"][-1].as_py() if last.num_rows else lake.latest("reviews").get("sequence", -1)
         now = datetime.now(UTC)
         rows = [{**review, "sequence": before + n, "reviewed_at": now} for n, review in enumerate(reviews, 1)]
         new = pa.Table.from_pylist(rows, REVIEWS)
-        if files and last.num_rows < FILE_ROWS:
+        if not is_full:
             lake.rewrite(files[-1], pa.concat_tables([last.cast(REVIEWS), new]))
         else:
-            numbering.verify(lake)  # or the new file would take the number of a lost one, and hide the loss
+            numbering.verify(lake, ["reviews"])  # or the new file would take a lost one's number, and hide the loss
             lake.append("reviews", lambda: new)
-            numbering.record(lake)
+            numbering.record(lake, ["reviews"])
         return int(before + len(rows))
 
     def _refuse_forgotten(self, reviews: Sequence[Mapping[str, Any]]) -> None:
