@@ -21,6 +21,7 @@ from threadpoolctl import threadpool_limits
 from emotionet_jobs.lake import duckdb_views
 from emotionet_jobs.lake.commits import Lake
 from emotionet_jobs.lake.packs import PackReader
+from emotionet_jobs.lake.tallies import shortcuts
 from emotionet_schemas.coding import EMOTION_COLUMNS
 from emotionet_schemas.errors import UserError
 from emotionet_schemas.series import GEOMETRY
@@ -211,7 +212,7 @@ def register(
 
 def connect(lake: Location) -> duckdb.DuckDBPyConnection:
     """Return a DuckDB connection with a lake's tables and views as they are now."""
-    connection = duckdb_views.connect(Lake.open(lake))
+    connection = shortcuts.connect(Lake.open(lake))
     return connection.execute("RESET memory_limit")  # a run's modest share would refuse an analyst's large queries
 
 

@@ -7,6 +7,7 @@ from emotionet_schemas.facs import BASIC_EMOTIONS, au_column
 from emotionet_schemas.statuses import Verdict
 from emotionet_schemas.tables import REVIEWS, annotations
 
+SHOWN_MODEL = "(SELECT max(model_id) FROM current_model)"
 _SAME_FACE = 0.4  # the least intersection over union of two detectors' boxes
 
 
@@ -29,7 +30,7 @@ _FACE_REVIEWS = f"""
             FROM reviews r JOIN annotations a ON a.image_id = r.image_id
             ANTI JOIN forgotten_images t ON t.image_id = r.image_id
             ANTI JOIN reviews u ON u.undoes = r.sequence AND u.coder = r.coder AND u.image_id = r.image_id
-            WHERE r.undoes IS NULL AND a.model_id = (SELECT max(model_id) FROM current_model)
+            WHERE r.undoes IS NULL AND a.model_id = {SHOWN_MODEL}
                 AND {_OVERLAP} >= {_SAME_FACE}
         ) placed WHERE fit = 1
     ) said WHERE recency = 1 AND verdict <> '{Verdict.WITHDRAW}'

@@ -1,9 +1,10 @@
 """The views, in SQL that Spark and DuckDB both run. Each may use those before it."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Mapping
 
 from emotionet_schemas.coding import coding
-from emotionet_schemas.overruling import overruling
+from emotionet_schemas.overruling import SHOWN_MODEL, overruling
 from emotionet_schemas.series import EPISODE, frame_columns
 from emotionet_schemas.statuses import IS_FLAGGED
 
@@ -23,12 +24,18 @@ CREDIT = ("licence", "licence_url", "author", "page", "caption", "source")
 # The senses of one word, such as happiness.n.01 and happiness.n.02, are one word.
 CONCEPT_WORD = "replace(regexp_replace(concept, '[.][a-z][.][0-9]+$', ''), '_', ' ')"
 
+# What the report counts a face as.
+CATEGORY = "coalesce(emotion, if(len(hidden) > 0, 'partly hidden', 'no category'))"
+
 _FACE = ("face_id", "image_id", "url", "x", "y", "width", "height", "yaw", "pitch", "roll", "viola_jones", "phash")
 # Rows of lake format 1 have no `prototype`, and their `emotion` is one.
 PROTOTYPE = "coalesce(a.prototype, CASE WHEN a.basic_emotion IS NULL THEN a.emotion END)"
 _DERIVED = {"prototype": f"{PROTOTYPE} AS prototype"}
 # DuckDB's min_by skips a null, which would take each part of a credit from another sighting.
 _CREDIT = ", ".join(f"nullif(min_by(coalesce({name}, ''), preference), '') AS {name}" for name in CREDIT)
+_WORD = re.compile(r"\w+")
+_ORIGIN = ("concepts", "concept_words", "lineage", "keywords", *CREDIT)
+JOINED_COLUMNS = (*_ORIGIN, "participant", "condition")  # those of `expressions` that `annotations` cannot give
 _STUDIED = ("participant", "condition", "licence", "author")
 _OF_VIDEO = "v.participant, v.condition, v.licence, v.author, v.crawl_id, v.model_id"
 
@@ -60,10 +67,9 @@ _VIEWS = {
             ANTI JOIN duplicates n ON n.image_id = p.image_id
         ) b LEFT JOIN duplicates d ON d.image_id = b.image_id GROUP BY 1
     """,
-    "model_annotations": """
-        SELECT * FROM annotations a ANTI JOIN forgotten_images t ON t.image_id = a.image_id
-        ANTI JOIN blocked_images b ON b.image_id = a.image_id
-        WHERE model_id = (SELECT max(model_id) FROM current_model)
+    "model_annotations": f"""
+        SELECT * FROM annotations a {{unforgotten}} ANTI JOIN blocked_images b ON b.image_id = a.image_id
+        WHERE model_id = {SHOWN_MODEL}
     """,
     # Here stand those of `overruling`.
     **dict.fromkeys(("face_reviews", "current_reviews", "current_annotations"), ""),
@@ -80,10 +86,10 @@ _VIEWS = {
             WHERE coalesce({", ".join(_STUDIED)}) IS NOT NULL
         ) s WHERE place = 1 GROUP BY image_id
     """,
-    "current_codings": """
+    "current_codings": f"""
         SELECT * FROM (
             SELECT *, row_number() OVER (PARTITION BY image_id ORDER BY sequence DESC) AS recency
-            FROM video_codings WHERE model_id = (SELECT max(model_id) FROM current_model)
+            FROM video_codings WHERE model_id = {SHOWN_MODEL}
         ) v ANTI JOIN forgotten_images t ON t.image_id = v.image_id WHERE recency = 1
     """,
     # Every sighting whose bytes arrived, with the image that stands for them.
@@ -120,8 +126,7 @@ _VIEWS = {
     """,
     # Both engines skip this join when no column of it is asked for.
     "expressions": f"""
-        SELECT {{face_and_coding}}, o.concepts, o.concept_words, o.lineage, o.keywords,
-            {", ".join(f"o.{name}" for name in CREDIT)}, a.crawl_id, a.model_id,
+        SELECT {{face_and_coding}}, {", ".join(f"o.{name}" for name in _ORIGIN)}, a.crawl_id, a.model_id,
             y.participant, y.condition, a.reviewed
         FROM current_annotations a LEFT JOIN image_origins o ON o.image_id = a.image_id
         LEFT JOIN image_study y ON y.image_id = a.image_id
@@ -207,13 +212,36 @@ _VIEWS = {
 }
 
 
-def views(aus: Iterable[int] = (), any_reviews: bool = True) -> dict[str, str]:
-    """Return each view's SQL, for a lake whose model knows these AUs."""
+def views(aus: Iterable[int] = (), any_reviews: bool = True, swept: bool = False) -> dict[str, str]:
+    """Return each view's SQL, for a lake whose model knows these AUs.
+
+    A lake is `swept` if no face of a forgotten image is left in it, so that there is no join to pay for.
+    """
     aus = tuple(aus)
-    columns = (_DERIVED.get(name, f"a.{name}") for name in (*_FACE, *coding(aus).names) if name != "drawing")
+    unforgotten = "" if swept else "ANTI JOIN forgotten_images t ON t.image_id = a.image_id"
     frame = (f"f.{name}" for name in frame_columns(aus).names if name not in ("status", "detail"))
     return _VIEWS | {
         **overruling(aus, f"right(a.model_id, {len(AUS_ONLY)}) = '{AUS_ONLY}'", any_reviews),
-        "expressions": _VIEWS["expressions"].format(face_and_coding=", ".join(columns)),
+        "model_annotations": _VIEWS["model_annotations"].format(unforgotten=unforgotten),
+        "expressions": _VIEWS["expressions"].format(face_and_coding=_face_and_coding(aus)),
         "frames": _VIEWS["frames"].format(frame=", ".join(frame)),
     }
+
+
+def unjoined_expressions(aus: Iterable[int]) -> str:
+    """Return the SQL of `expressions` without `JOINED_COLUMNS`."""
+    columns = f"{_face_and_coding(aus)}, a.crawl_id, a.model_id, a.reviewed"
+    return f"SELECT {columns} FROM current_annotations a WHERE NOT a.drawing"
+
+
+def _face_and_coding(aus: Iterable[int]) -> str:
+    return ", ".join(_DERIVED.get(name, f"a.{name}") for name in (*_FACE, *coding(aus).names) if name != "drawing")
+
+
+def reached(query: str, definitions: Mapping[str, str]) -> set[str]:
+    """Return the words of a query and of the views that it leads to. Among them are all the tables that it reads."""
+    words = set(_WORD.findall(query.lower()))
+    for name in reversed(list(definitions)):
+        if name in words:
+            words.update(_WORD.findall(definitions[name]))
+    return words

@@ -92,6 +92,10 @@ def odd_lake(path, model_id="new"):
 
         rows["concepts"] = [*concepts.concept_rows(), YAWN]
         rows["models"] = [{"model_id": "old", "sequence": 0}, {"model_id": model_id, "sequence": 1}]
+        faces = rows.pop("annotations")
+        for model in ("old", model_id):
+            own = [row for row in faces if row["model_id"] == model]
+            lake.publish("annotations", 0, pa.Table.from_pylist(own, TABLES["annotations"]), model)
         for name, table in rows.items():
             if table:
                 lake.publish(name, 0, pa.Table.from_pylist(table, TABLES[name]))

@@ -8,10 +8,11 @@ import duckdb
 
 from emotionet_schemas.errors import UserError
 from emotionet_schemas.facs import AUS, BASIC_EMOTIONS, EMOTIONS, PAPER_AUS, au_column, au_name
+from emotionet_schemas.overruling import SHOWN_MODEL
 from emotionet_schemas.views import AUS_ONLY
 
 # Any face that the model has coded tells what it can do, so the joins of `current_annotations` are spared.
-_CODED = "(FROM annotations WHERE model_id = (SELECT max(model_id) FROM current_model))"
+_CODED = f"(FROM annotations WHERE model_id = {SHOWN_MODEL})"
 _ANOTHER = "`emotionet annotate --model MODEL` codes the lake with another"
 
 

@@ -2,29 +2,21 @@
 
 from collections import Counter
 
-from emotionet_jobs.lake import duckdb_views
+import pyarrow.compute as pc
+
 from emotionet_jobs.lake.commits import Lake
+from emotionet_jobs.lake.tallies import keeping
 from emotionet_jobs.terminal.progress import say
 
 _CAUSES_SHOWN = 3
-_OUTCOMES = "SELECT status, detail, count(*) AS n FROM outcomes GROUP BY ALL ORDER BY n DESC, status, detail"
-# Narrowing the tables, not the view, keeps the cost in proportion to the crawl.
-_ONE_CRAWL = """
-    ALTER VIEW sightings RENAME TO all_sightings;
-    ALTER VIEW downloads RENAME TO all_downloads;
-    CREATE TEMP VIEW sightings AS FROM all_sightings WHERE crawl_id = getvariable('crawl');
-    CREATE TEMP VIEW downloads AS FROM all_downloads WHERE url IN (
-        SELECT url FROM sightings UNION ALL SELECT url FROM all_downloads WHERE crawl_id = getvariable('crawl')
-    );
-"""
 
 
 def summarise(lake: Lake, crawl_id: str | None) -> None:
     """Print the outcomes of one crawl, or of the whole lake."""
-    with duckdb_views.connect(lake) as connection:
-        if crawl_id:
-            connection.execute("SET VARIABLE crawl = ?", [crawl_id]).execute(_ONE_CRAWL)
-        outcomes = connection.execute(_OUTCOMES).fetchall()
+    (counts,) = keeping.current(lake, "crawls" if crawl_id else "reasons").values()
+    counts = counts.filter(pc.equal(counts["crawl_id"], crawl_id)) if crawl_id else counts
+    ranked = counts.sort_by([("n", "descending"), ("status", "ascending"), ("detail", "ascending")])
+    outcomes = [(row["status"], row["detail"], row["n"]) for row in ranked.to_pylist()]
     totals: Counter[str] = Counter()
     for status, _, count in outcomes:
         totals[status] += count

@@ -159,7 +159,7 @@ def _stages(
 
     with pipeline.opened(lake, master, choose) as stages:
         yield stages
-    summarise(lake, crawl.name if crawl else None)
+    summarise(stages.lake, crawl.name if crawl else None)
     stages.check_damage()
     if crawl:
         crawl.check(lake)

@@ -29,6 +29,8 @@ STAGING = "_staging"
 SET_ASIDE = "_damaged"  # committed files that a repair could not read
 MODEL_FILES = "model_files"
 INDEX = "_index"  # derived files, which may be deleted at any time
+TALLY_FILES = f"{INDEX}/tallies"
+TALLY_NOTE = f"{TALLY_FILES}/note.json"
 REPAIR_HINT = "`emotionet check --repair` mends what it can."
 _BY_NAME = ("annotations", *PER_CODING)  # their files are numbered for each model, or coding
 _COMMIT = re.compile(r"(?:(.+)-)?(\d{8})\.parquet")
@@ -248,11 +250,19 @@ class Lake:
     def unindex(self, name: str) -> None:
         """Delete what is derived from a committed file, before that is replaced or deleted."""
         table, number = name.partition("/")[0], int(name.removesuffix(".parquet")[-8:])
+        if table != GROWING and self._is_tallied(table, number):  # the tallies notice when reviews have gone
+            self.storage.delete_folder(TALLY_FILES)
         # An index of `duplicates` may carry columns of the same batch's `images`.
         for folder in (f"{INDEX}/{each}" for each in [table, *["duplicates"] * (table == "images")]):
             for entry in self.storage.entries(folder):
                 if (match := _DERIVED.fullmatch(entry.base_name)) and int(match[1]) <= number < int(match[2]):
                     self.storage.delete(f"{folder}/{entry.base_name}")
+
+    def _is_tallied(self, table: str, number: int) -> bool:
+        try:
+            return bool(number < json.loads(self.storage.read(TALLY_NOTE))["position"]["commits"].get(table, 0))
+        except (FileNotFoundError, ValueError, KeyError, TypeError):
+            return True  # there may be files without a note
 
     @contextmanager
     def replacing(self, name: str) -> Iterator[BinaryIO]:

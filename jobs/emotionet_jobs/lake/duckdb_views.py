@@ -3,7 +3,7 @@
 import atexit
 import tempfile
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -20,42 +20,49 @@ MEMORY_LIMIT = "2GB"  # larger joins spill to the temporary folder
 
 def connect(lake: Lake, tables: Sequence[str] | None = None) -> duckdb.DuckDBPyConnection:
     """Return a connection with the lake's tables and views as they are now, or with just the tables named."""
-    # A database takes longer to start than most of a run's queries, so those share one. Their views are temporary.
-    connection = _database() if tables is None else _shared_database().cursor()
-    connection.execute("SET enable_progress_bar = false")
-    # Downstream first: whatever a row refers to is then listed too, though a run may be committing meanwhile.
-    for table in reversed(list(TABLES) if tables is None else tables):
-        register(connection, lake, table, lake.files(table))
     if tables is None:
-        for name, query in definitions(lake).items():
-            connection.execute(f"CREATE TEMP VIEW {name} AS {query}")
+        return define(with_tables(database(), lake, list(TABLES)), definitions(lake))
+    # A database takes longer to start than most of a run's queries, so those share one. Their views are temporary.
+    return with_tables(_shared_database().cursor().execute("SET enable_progress_bar = false"), lake, tables)
+
+
+def with_tables(connection: duckdb.DuckDBPyConnection, lake: Lake, tables: Sequence[str]) -> duckdb.DuckDBPyConnection:
+    # Downstream first: whatever a row refers to is then listed too, though a run may be committing meanwhile.
+    for table in reversed(tables):
+        register(connection, lake, table, lake.files(table))
     return connection
 
 
-def definitions(lake: Lake) -> dict[str, str]:
+def define(connection: duckdb.DuckDBPyConnection, queries: Mapping[str, str]) -> duckdb.DuckDBPyConnection:
+    for name, query in queries.items():
+        connection.execute(f"CREATE OR REPLACE TEMP VIEW {name} AS {query}")
+    return connection
+
+
+def definitions(lake: Lake, swept: bool = False) -> dict[str, str]:
     """Return the SQL of a lake's views."""
-    return views(lake.aus(), bool(lake.files("reviews")))
+    return views(lake.aus(), bool(lake.files("reviews")), swept)
 
 
-def _database() -> duckdb.DuckDBPyConnection:
+def database() -> duckdb.DuckDBPyConnection:
     settings: dict[str, Any] = {
         "memory_limit": MEMORY_LIMIT,
         "temp_directory": tempfile.mktemp(prefix="emotionet-"),  # DuckDB makes and removes it
         "autoinstall_known_extensions": False,
         "enable_external_file_cache": False,  # `forget` replaces files under their names
     }
-    return duckdb.connect(config=settings)
+    return duckdb.connect(config=settings).execute("SET enable_progress_bar = false")
 
 
-def spilling() -> duckdb.DuckDBPyConnection:
+def spilling(memory: str = "300MB") -> duckdb.DuckDBPyConnection:
     """Return an empty database that holds little in memory, for the driver to sort any number of rows in."""
-    return _database().execute("SET threads = 2; SET memory_limit = '300MB'; SET enable_progress_bar = false")
+    return database().execute(f"SET threads = 2; SET memory_limit = '{memory}'")
 
 
 @cache
 def _shared_database() -> duckdb.DuckDBPyConnection:
-    atexit.register((database := _database()).close)
-    return database
+    atexit.register((shared := database()).close)
+    return shared
 
 
 def register(connection: duckdb.DuckDBPyConnection, lake: Lake, table: str, files: Sequence[str]) -> None:

@@ -7,6 +7,7 @@ from functools import cached_property, partial
 from emotionet_jobs.lake import chores, models, runs
 from emotionet_jobs.lake.commits import Lake
 from emotionet_jobs.lake.index import lookups, segments
+from emotionet_jobs.lake.tallies import keeping
 from emotionet_jobs.lake.upkeep import forgetting, tombstones
 from emotionet_jobs.stages import rebuild
 from emotionet_jobs.stages.job import Job
@@ -53,6 +54,7 @@ class Pipeline(Job):
         self.finish_chores()
         while self._index_next():
             pass
+        self._step(partial(keeping.refresh, self.lake))
 
     def finish_chores(self) -> None:
         """Finish any `forget` or rebuilding that has begun, in this run or another."""

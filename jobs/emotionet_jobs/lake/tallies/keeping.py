@@ -1,0 +1,132 @@
+"""Stores a lake's tallies, and gives readers today's.
+
+A note names the position that the tallies have reached, and a few files that add up to them. A reader adds what the
+commits since have changed, so no result depends on what is stored. Rewriting a counted commit deletes it all.
+"""
+
+import json
+import uuid
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from emotionet_jobs.lake import locks
+from emotionet_jobs.lake.commits import TALLY_FILES, TALLY_NOTE, Lake, parquet_writer
+from emotionet_jobs.lake.tallies import sums
+from emotionet_jobs.lake.tallies.progression import Position, Present
+from emotionet_jobs.lake.tallies.sums import RULES, SUMS, TALLIES
+
+ROWS_A_STRIDE = 200_000  # of one table; their families are held in memory
+_MOST_BEHIND = 1.25  # a lake that has grown by more, and by more than a stride, is quicker to count afresh
+_GROWTH = 4  # a file is merged once those after it are a quarter of its size, so a sum is rewritten only a few times
+_UNREADABLE = (OSError, ValueError, KeyError, TypeError, pa.ArrowException)
+
+
+class _Lost(Exception):
+    """A file of tallies is damaged, or a run has just merged it into another."""
+
+
+@dataclass(frozen=True)
+class Stored:
+    position: Position
+    files: dict[str, int]  # the rows of each, oldest first
+
+
+def refresh(lake: Lake) -> bool:
+    """Bring the stored tallies up to date, in a step, and return whether they were behind."""
+    with locks.held(lake, "tallies", "another run to count the lake"):
+        present, stored = Present(lake), _stored(lake)
+        if stored and stored.position == present.position:
+            return False
+        with suppress(_Lost):
+            if stored and _is_near(present, stored.position):
+                while stored.position != present.position:
+                    stop = present.towards(stored.position, ROWS_A_STRIDE)
+                    stored = _store(lake, stored.files, stop, present.gain(stored.position, stop, TALLIES))
+                return True
+        _store(lake, {}, present.position, present.recount(TALLIES))
+        return True
+
+
+def current(lake: Lake, *names: str) -> dict[str, pa.Table]:
+    """Return some of the `TALLIES`, from all rows if need be."""
+    present = Present(lake)
+    return _caught_up(present, names) or _apart(present.recount(names), names)
+
+
+def at_hand(lake: Lake, *names: str) -> dict[str, pa.Table]:
+    """Return some of the `TALLIES`, or nothing if that would take reading the whole lake."""
+    return _caught_up(Present(lake), names) if lake.storage.exists(TALLY_NOTE) else {}
+
+
+def _caught_up(present: Present, names: Collection[str]) -> dict[str, pa.Table]:
+    lake, now = present.lake, present.position
+    stored = _stored(lake)
+    if stored is None or not present.follows(stored.position):
+        return {}
+    if present.towards(stored.position, ROWS_A_STRIDE) != now:
+        return {}
+    try:
+        parts = [_read(lake, name, names) for name in stored.files]
+    except _Lost:
+        return {}
+    if not sums.heed_reviews(names):
+        now = replace(now, reviews=stored.position.reviews, last_review=stored.position.last_review)
+    if stored.position != now:
+        parts.append(present.gain(stored.position, now, names))
+        if _stored(lake) != stored:  # commits may have been rewritten while they were read
+            return {}
+    return _apart(sums.total(parts), names)
+
+
+def _apart(rows: pa.Table, names: Collection[str]) -> dict[str, pa.Table]:
+    return {name: sums.one(rows, name) for name in names}
+
+
+def _is_near(present: Present, earlier: Position) -> bool:
+    now = present.position
+    return present.follows(earlier) and (
+        now.commits["downloads"] <= _MOST_BEHIND * earlier.commits["downloads"]
+        or present.towards(earlier, ROWS_A_STRIDE) == now
+    )
+
+
+def _stored(lake: Lake) -> Stored | None:
+    with suppress(*_UNREADABLE):
+        note = json.loads(lake.storage.read(TALLY_NOTE))
+        if note["rules"] == RULES and all(map(lake.storage.exists, note["files"])):
+            return Stored(Position(**note["position"]), note["files"])
+    return None
+
+
+def _read(lake: Lake, name: str, names: Collection[str]) -> pa.Table:
+    """Each tally has one row group, in the order of `TALLIES`."""
+    groups = [place for place, tally in enumerate(TALLIES) if tally in names]
+    with suppress(*_UNREADABLE), lake.storage.open(name) as file:
+        return pq.ParquetFile(file, page_checksum_verification=True).read_row_groups(groups, use_threads=False)
+    if lake.run:
+        lake.storage.delete(name)  # so that the next run counts afresh
+    raise _Lost
+
+
+def _store(lake: Lake, files: dict[str, int], position: Position, gain: pa.Table) -> Stored:
+    files = dict(files)
+    while files and _GROWTH * gain.num_rows >= [*files.values()][-1]:
+        gain = sums.total([gain, _read(lake, files.popitem()[0], TALLIES)])
+    lake.storage.make_folder(TALLY_FILES)
+    name = f"{TALLY_FILES}/{uuid.uuid4().hex}.parquet"
+    with lake.storage.write(name) as file, parquet_writer(file, SUMS) as writer:
+        for tally in TALLIES:
+            rows = gain.filter(pc.equal(gain["tally"], tally))
+            writer.write_table(rows, row_group_size=rows.num_rows + 1)
+    stored = Stored(position, files | {name: gain.num_rows})
+    with lake.replacing(TALLY_NOTE) as file:
+        file.write(json.dumps({"rules": RULES, **asdict(stored)}).encode())
+    for entry in lake.storage.entries(TALLY_FILES):
+        if (other := f"{TALLY_FILES}/{entry.base_name}") not in (TALLY_NOTE, *stored.files):
+            lake.storage.delete(other)
+    return stored
