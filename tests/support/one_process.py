@@ -61,9 +61,9 @@ def _counted(write):
 
 
 def _noting(pauses):
-    def noted(waiting_for):
-        for _ in pauses(waiting_for):
-            if command := _COMMAND.get():
+    def noted(reason):
+        for _ in pauses(reason):
+            if (command := _COMMAND.get()) and reason():
                 command.halted.set()
             yield
 

@@ -31,7 +31,13 @@ def held(lake: Lake, name: str, waiting_for: str, shared: bool = False) -> Itera
     """Hold a lock, which is not re-entrant. Runs get it in the order in which their clocks say they came."""
     ticket = f"{lake.run}.{time.time_ns():016x}{uuid.uuid4().hex[:8]}"
     own, place = f"{name}.{'shared' if shared else 'sole'}.{ticket}", f"{name}.waiting.{ticket}"
-    pauses = _pauses(waiting_for)
+
+    def reason() -> str | None:
+        """Threads of one run wait for each other too, which is no news."""
+        others = (other for other in _names(lake) if other.startswith(f"{name}.") and other.split(".")[2] != lake.run)
+        return waiting_for if any(others) else None
+
+    pauses = _pauses(reason)
 
     def is_ahead(other: str) -> bool:
         earlier = other.startswith(f"{name}.waiting.") and other.split(".")[3] < ticket.split(".")[1]
@@ -80,13 +86,13 @@ def _any_alive(lake: Lake, is_rival: Callable[[str], bool]) -> bool:
     return any(is_rival(name) and is_alive(lake, name.split(".")[2]) for name in _names(lake))
 
 
-def _pauses(waiting_for: str) -> Iterator[None]:
+def _pauses(reason: Callable[[], str | None]) -> Iterator[None]:
     """Sleep at each turn, for longer and longer, and at random so that two rivals do not keep meeting."""
     started, said = time.monotonic(), False
     while True:
         stopping.check()
         waited = time.monotonic() - started
-        if waited > _PATIENCE_SECONDS and not said:
+        if waited > _PATIENCE_SECONDS and not said and (waiting_for := reason()):
             say(f"Waiting for {waiting_for}")
             said = True
         time.sleep(random.uniform(0.5, 1) * min(0.02 + waited / 10, 1))
