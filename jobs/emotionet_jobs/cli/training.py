@@ -1,6 +1,7 @@
 """The commands that train and evaluate models."""
 
 import json
+import shlex
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -60,6 +61,7 @@ def train(
     master: MasterOption = None,
 ) -> None:
     """Train a model on labelled faces or on a lake's reviews, or adapt one to them."""
+    from emotionet_jobs.terminal.progress import say
     from emotionet_jobs.training import request
     from emotionet_jobs.training.trainer import Method
 
@@ -67,6 +69,8 @@ def train(
     method = Method.named(base, network, features is Features.PAPER, rule is Rule.NEAREST_MEAN)
     model = request.train(source, method, out, without or ())
     typer.echo(f"model {model.id} codes AU {', '.join(map(str, model.aus))}: {out}")
+    if lake is not None:
+        say(f"To code the lake with it: {shlex.join(['emotionet', 'annotate', '--lake', lake, '--model', str(out)])}")
 
 
 @commands.command()

@@ -19,6 +19,7 @@ from emotionet_schemas.views import views
 
 routes = Blueprint("browsing", __name__)
 
+_NO_FACE = "the lake has no such face"
 _ORIGIN_TABLES = ["concepts", "sightings", "study", "downloads", "duplicates"]
 _ORIGIN_VIEWS = ("placeholders", "current_study", "image_study", "image_sightings", "image_origins")
 _ONE_IMAGE = """
@@ -98,7 +99,7 @@ def _labels(row: Mapping[str, Any]) -> dict[str, Any]:
 def viewer(face_id: str) -> str:
     catalogue = desk().catalogue
     with catalogue.reading():
-        (face,) = catalogue.faces([face_id], probs=True) or abort(404, "the lake no longer has this face")
+        (face,) = catalogue.faces([face_id], probs=True) or abort(404, _NO_FACE)
         question = (asked := request.args.get("question")) and audits.in_words(terms.question(asked))
         emotions = [NEUTRAL, *EMOTIONS] * catalogue.emotions
         values = {"face_id": face_id, "question": question, "emotions": emotions, "parts": PARTS}
@@ -142,4 +143,4 @@ def origin(face_id: str) -> str:
 
 
 def known_face(face_id: str) -> Face:
-    return desk().catalogue.as_last_shown(face_id) or abort(404, "the lake has no such face")
+    return desk().catalogue.as_last_shown(face_id) or abort(404, _NO_FACE)
