@@ -64,13 +64,13 @@ def audit(
 
     from emotionet_jobs.analysis import terms
     from emotionet_jobs.analysis.abilities import Abilities
-    from emotionet_jobs.lake import duckdb_views
     from emotionet_jobs.lake.commits import Lake
+    from emotionet_jobs.lake.tallies import shortcuts
     from emotionet_jobs.review.audits import Audit
     from emotionet_jobs.terminal import formats
     from emotionet_jobs.terminal.progress import say
 
-    with duckdb_views.connect(opened := Lake.open(lake)) as connection:
+    with shortcuts.connect(opened := Lake.open(lake)) as connection:
         drawn = Audit.draw(opened, Abilities(connection), terms.question(question), size, seed)
     if drawn.taught:
         say(f"Faces left out, as the model was trained on their photos: {drawn.taught:,}")

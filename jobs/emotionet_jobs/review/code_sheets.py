@@ -10,9 +10,9 @@ import pyarrow as pa
 
 from emotionet_crawler.sources.tabular import Cells, read_rows
 from emotionet_jobs.analysis import terms
-from emotionet_jobs.lake import duckdb_views
 from emotionet_jobs.lake.commits import Lake
 from emotionet_jobs.lake.reviews import ledger
+from emotionet_jobs.lake.tallies import shortcuts
 from emotionet_jobs.review import judging
 from emotionet_jobs.review.judging import Codes
 from emotionet_jobs.terminal.progress import say
@@ -72,7 +72,7 @@ def _repeats(row: dict[str, Any], earlier: dict[str, Any] | None) -> bool:
 def _known(lake: Lake, face_ids: list[str], aus: Sequence[int]) -> tuple[dict[str, Any], list[dict[str, Any]]]:
     """Return the model's rows for these faces, and their reviews, the latest last."""
     columns = ", ".join([*judging.PLACE, "aus, hidden, emotion, basic_emotion", *map(au_column, aus)])
-    with duckdb_views.connect(lake) as connection:
+    with shortcuts.connect(lake) as connection:
         connection.register("given", pa.table({"face_id": pa.array(face_ids, pa.string())}))
         faces, reviews = (
             connection.sql(query).to_arrow_table().to_pylist()

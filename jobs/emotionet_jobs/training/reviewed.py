@@ -5,9 +5,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from emotionet_jobs.lake import duckdb_views
 from emotionet_jobs.lake.commits import Lake
 from emotionet_jobs.lake.packs import PackReader
+from emotionet_jobs.lake.tallies import shortcuts
 from emotionet_jobs.terminal import progress
 from emotionet_jobs.training.dataset import FOUND, Encoder, described
 from emotionet_jobs.training.labels import Sample
@@ -44,7 +44,9 @@ class Reviewed:
 
     def __init__(self, lake: Lake, least_intensity: int = 1) -> None:
         self._lake = lake
-        self._faces = {face["face_id"]: face for face in duckdb_views.select(lake, _FACES).to_pylist()}
+        with shortcuts.connect(lake) as connection:
+            shortcuts.hold_reviews(connection)
+            self._faces = {face["face_id"]: face for face in connection.sql(_FACES).to_arrow_table().to_pylist()}
         if not self._faces:
             raise UserError(f"no face of {lake.location} has been accepted or audited: `emotionet serve` is for that")
         self.samples = [_sample(face, least_intensity) for face in self._faces.values()]
