@@ -9,7 +9,9 @@ from emotionet_udf.imaging.picture import Floats
 
 LEAST_SEEN = 0.6  # of a face, for a verdict on it
 
-_EYES_AND_BROWS, _MOUTH = [70, 105, 334, 300, 359, 253, 23, 130], [57, 39, 0, 269, 287, 406, 18, 182]  # their outlines
+# Outlines: of each eye with its brow, and of the mouth.
+_EYES, _MOUTH = ([70, 105, 107, 133, 23, 130], [300, 334, 336, 362, 253, 359]), [57, 39, 0, 269, 287, 406, 18, 182]
+_FEATURES = [70, 105, 334, 300, 359, 253, 23, 130, *_MOUTH]
 _PATCH = (7, 7)  # about an eye, in a view of 64 pixels
 
 # Compression spreads its noise, and a movement does not: no patch may differ by more than a multiple of the median one.
@@ -18,8 +20,10 @@ _NOISE_FACTOR = 4.0
 _LEAST_SHARE, _MOST_SHARE = 0.1, 0.2
 _CONTRASTS = (18.0, 40.0)
 
-_MOST_MARKED = 0.45  # of the features
-_LEAST_BEYOND = 0.25  # of a watermark
+_MOST_MARKED = 0.6  # of the features
+# The share of a watermark that must lie beyond the eyes and the mouth: where little else differs, and otherwise.
+_LEAST_BEYOND, _CLEAN = (0.2, 0.5), 0.6
+_LEAST_ROOM = 30  # grey levels
 
 
 def unchanged(face: Floats, difference: Floats, landmarks: Floats) -> bool:
@@ -30,7 +34,7 @@ def unchanged(face: Floats, difference: Floats, landmarks: Floats) -> bool:
         mask = cv2.fillConvexPoly(np.zeros(face.shape, np.uint8), hull, (1,))
         return np.asarray(cv2.dilate(mask, np.ones((2 * margin + 1,) * 2, np.uint8))) > 0
 
-    features, known = within(_EYES_AND_BROWS + _MOUTH, margin=1), ~np.isnan(difference)
+    features, known = within(_FEATURES, margin=1), ~np.isnan(difference)
     seen = features & known
     if seen.sum() <= LEAST_SEEN * features.sum():
         return False
@@ -43,11 +47,16 @@ def unchanged(face: Floats, difference: Floats, landmarks: Floats) -> bool:
     # is made of strokes, and unlike bared teeth it runs on beyond the mouth and the eyes.
     lighter, darker = difference.clip(0), (-difference).clip(0)
     for mark, rest in ((lighter, darker), (darker, lighter)):
-        if _patches(rest * features).max() <= least:
-            marked = mark > max(2 * least, mark[seen].max() / 8)
-            moving = within(_EYES_AND_BROWS, margin=3) | within(_MOUTH, margin=4)
-            beyond = (marked & ~moving).sum()
-            return bool(marked[seen].mean() <= _MOST_MARKED and beyond > _LEAST_BEYOND * marked.sum())
+        if (unexplained := _patches(rest * features).max()) <= least:
+            moving = within(_EYES[0], margin=2) | within(_EYES[1], margin=2) | within(_MOUTH, margin=3)
+            near = within(_FEATURES, margin=8) & (mark > least)
+            needed, grey = _LEAST_BEYOND[int(unexplained > _CLEAN * least)], np.where(known, face, 0)
+            # White ink shows most on what is dark, and black ink on what is light. Its opacity is the same everywhere.
+            for room in (255 - grey + darker, grey + lighter):
+                opacity = mark / np.maximum(room, _LEAST_ROOM)
+                marked = near & (opacity > opacity[seen].max() / 4)
+                if marked[seen].mean() <= _MOST_MARKED and (marked & ~moving).sum() > needed * marked.sum():
+                    return True
     return False
 
 

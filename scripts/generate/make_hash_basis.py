@@ -19,6 +19,7 @@ from emotionet_udf.imaging.picture import Floats
 from support import copies
 
 RIDGE = 0.3
+KINDS = [kind for kind in copies.KINDS if kind is not copies.close_up]  # see `spectra` for close-ups
 
 
 def spectrum(data: bytes) -> Floats | None:
@@ -30,7 +31,7 @@ def spectra(paths: list[Path]) -> tuple[Floats, Floats]:
     """Return the spectra of faces, and by how much a copy of each differs."""
     chance, originals, changes = random.Random(0), [], []
     for path in paths:
-        image, kind = Image.open(path).convert("RGB"), chance.choice(copies.KINDS)
+        image, kind = Image.open(path).convert("RGB"), chance.choice(KINDS)
         if chance.random() < 0.5:  # a close-up, whose copies lose or cover a part of the face
             image = image.crop([round(side * share) for share in (0.2, 0.8) for side in image.size])
         original, copy = spectrum(copies.jpeg(image, 95)), spectrum(kind(image, chance))

@@ -2,7 +2,11 @@
 
 import io
 
+import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
+
+from emotionet_udf.faces.detection import find_faces
+from emotionet_udf.imaging.picture import Picture
 
 _WORDS = ["stockphoto", "© Daily Post", "PREVIEW", "example.org", "when it compiles", "Monday again"]
 
@@ -42,6 +46,15 @@ def cropped(image, random):
     return jpeg(image.crop((width * left, height * top, width * (left + keep), height * (top + keep))))
 
 
+def close_up(image, random):
+    """All the faces and little else: a quarter to a whole face's height on each side."""
+    faces = find_faces(Picture.of(np.asarray(image)))
+    boxes = np.array([(f.x, f.y, f.x + f.width, f.y + f.height) for f in faces] or [(0, 0, *image.size)])
+    margins = np.array([random.uniform(0.25, 1) for _ in range(4)]) * (boxes[:, 3] - boxes[:, 1]).max()
+    corners = [boxes[:, :2].min(axis=0) - margins[:2], boxes[:, 2:].max(axis=0) + margins[2:]]
+    return jpeg(image.crop(np.clip(corners, 0, image.size).ravel().tolist()))
+
+
 def captioned(image, random):
     """A bar with text at the top or the bottom, beside the picture or over it."""
     bar, on_top, beside = round(0.15 * image.height), random.random() < 0.5, random.random() < 0.5
@@ -69,4 +82,4 @@ def rotated(image, random):
     return jpeg(image.rotate(angle, Image.Resampling.BICUBIC, expand=random.random() < 0.5, fillcolor=fill))
 
 
-KINDS = [resized, recompressed, mirrored, padded, cropped, captioned, watermarked, rotated]
+KINDS = [resized, recompressed, mirrored, padded, cropped, captioned, watermarked, rotated, close_up]

@@ -2,9 +2,9 @@ import random
 
 import numpy as np
 import pytest
-from PIL import ImageEnhance, ImageOps
+from PIL import Image, ImageDraw, ImageEnhance, ImageFont, ImageOps
 
-from emotionet_udf.copies import hashes
+from emotionet_udf.copies import hashes, scenes
 from emotionet_udf.copies.fingerprint import fingerprint
 from emotionet_udf.copies.thumbnail import Thumbnail
 from emotionet_udf.copies.verification import Evidence, compare
@@ -55,10 +55,6 @@ def test_a_mirror_changes_no_key_and_adds_no_distance():
     assert hashes.distance(plain["bits"][1:], plain["bits"][:-1]).min() > 24
 
 
-def test_two_people_are_not_copies():
-    assert verdict(COLLINS, HOPPER) is None
-
-
 @pytest.mark.parametrize("brightness", [1, 0.5])
 @pytest.mark.parametrize("expression", near_misses.EXPRESSIONS)
 def test_another_expression_is_not_a_copy(expression, brightness):
@@ -84,16 +80,38 @@ def test_group_photos_with_one_changed_face_are_not_copies():
 
 def test_one_face_pasted_into_two_scenes_makes_no_copy():
     face = SQUARE[1].resize((200, 200))
-    scenes = [SQUARE[2].copy(), ImageOps.flip(SQUARE[2])]
-    for scene in scenes:
+    pictures = [SQUARE[2].copy(), ImageOps.flip(SQUARE[2])]
+    for scene in pictures:
         scene.paste(face, (100, 100))
-    assert verdict(*scenes) is None
+    assert verdict(*pictures) is None
 
 
 def test_a_copy_may_lose_a_face_but_not_bring_one():
     pair = near_misses.side_by_side(SQUARE[:2], 2)
     assert verdict(pair, SQUARE[0]) == "near copy"
     assert verdict(SQUARE[0], pair) is None
+
+
+@pytest.mark.parametrize("side", [1600, 2400])
+def test_a_crop_of_the_one_face_in_a_wide_shot_is_a_copy_whichever_came_first(side):
+    wide = ROCKET.resize((side, side * 2 // 3))
+    wide.paste(SQUARE[1].resize((300, 300)), (500, 300))
+    crop = wide.crop((510, 290, 790, 590))
+    assert (verdict(wide, crop), verdict(crop, wide)) == ("near copy", "near copy")
+    assert verdict(wide, near_misses.smiling(crop, near_misses.landmarks(crop))) is None
+
+
+@pytest.mark.parametrize("ink", ["white", "black"])
+def test_a_watermark_that_stays_within_the_face_is_no_change_of_it(ink):
+    points, mask = near_misses.landmarks(SQUARE[0]), Image.new("L", SQUARE[0].size)
+    font = ImageFont.load_default(0.2 * np.linalg.norm(points[263] - points[33]))
+    ImageDraw.Draw(mask).text(points[168].tolist(), "PREVIEW", 100, font, anchor="mt")
+    assert verdict(SQUARE[0], Image.composite(Image.new("RGB", mask.size, ink), SQUARE[0], mask)) == "near copy"
+
+
+def test_two_people_are_turned_down_before_any_alignment(monkeypatch):
+    monkeypatch.delattr(scenes, "align")
+    assert verdict(COLLINS, HOPPER) is None
 
 
 def test_a_face_that_one_image_hides_keeps_them_apart():
