@@ -1,5 +1,6 @@
 """Runs the commands with their tasks in this process and no JVM, and kills or pauses them at any write."""
 
+import math
 import threading
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -13,6 +14,7 @@ from emotionet_jobs.cluster import session, tasks
 from emotionet_jobs.lake import locks
 from emotionet_jobs.lake.index import segments
 from emotionet_jobs.lake.storage import Disk
+from emotionet_jobs.stages import copy_search
 from emotionet_schemas.errors import UserError
 
 _COMMANDS = typer.main.get_command(app)
@@ -45,6 +47,7 @@ def install(monkeypatch):
     monkeypatch.setattr(session, "start", lambda *_: spark)
     for function in (each, apply_udf):
         monkeypatch.setattr(tasks, function.__name__, function)
+    monkeypatch.setattr(copy_search, "DRIVER_SECONDS", math.inf)
     monkeypatch.setattr(segments, "LEAST_ROWS", 1)  # so that the smallest lake has an index
     for name in _WRITES:
         monkeypatch.setattr(Disk, name, _counted(getattr(Disk, name)))

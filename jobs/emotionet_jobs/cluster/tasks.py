@@ -101,21 +101,6 @@ def apply_udf(
         return _restored(collect(numbers.select(udf(pointers).alias("row")).select("row.*"), label, len(rows)), order)
 
 
-def over_range(
-    spark: SparkSession,
-    count: int,
-    function: Callable[[Iterator[int]], Iterator[pa.RecordBatch]],
-    schema: pa.Schema,
-    label: str,
-    per_task: int,
-) -> pa.Table:
-    """Run a generator on runs of the numbers below `count`, and return what it yields in order."""
-    tasks = _task_count(spark, count, per_task)
-    runs = [range(count * n // tasks, count * (n + 1) // tasks) for n in range(tasks)]
-    found = each(spark, lambda run: list(function(iter(run))), runs, label, count)
-    return pa.Table.from_batches([batch for batches in found for batch in batches], schema)
-
-
 def collect(frame: DataFrame, label: str, total: int) -> pa.Table:
     """Run a plan whose result is bounded and not empty, with a progress bar over its `total` inputs."""
     context, group = frame.sparkSession.sparkContext, uuid.uuid4().hex

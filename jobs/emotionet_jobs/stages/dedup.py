@@ -3,43 +3,33 @@
 An image is a duplicate only of an earlier image that is kept, and is compared with that very one.
 """
 
-from collections import defaultdict
-from collections.abc import Iterator
+import itertools
+import math
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 
+import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from pyspark.sql import SparkSession
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 from emotionet_jobs.cluster import tasks
 from emotionet_jobs.cluster.tasks import Row
-from emotionet_jobs.lake import duckdb_views
 from emotionet_jobs.lake.commits import Damaged, Lake
+from emotionet_jobs.lake.index import hash_tables
 from emotionet_jobs.lake.packs import PackReader
-from emotionet_schemas.tables import DUPLICATES, IMAGES, POINTER
-from emotionet_udf.copies.candidates import Fingerprints, propose, relevant
+from emotionet_jobs.stages import copy_search
+from emotionet_schemas.tables import DUPLICATES, POINTER
+from emotionet_udf.copies.candidates import Numbers, ranks
 from emotionet_udf.copies.thumbnail import Thumbnail
 from emotionet_udf.copies.verification import Evidence, compare
 from emotionet_udf.faces.face import Crop
 
-_FILES_A_TASK = 100
-_ROWS_A_SCAN = 100_000
-_GROUPS_A_TASK = 2000
+_SECONDS_AN_IMAGE, _TASK_SECONDS = 0.004, 1.0
 _LONGEST_GROUP = 500  # a group is worked through in order on one core, so a longer one takes several rounds
-
-_PRINTS = pa.schema([IMAGES.field("image_id"), IMAGES.field("fingerprint")])
-_STORED = pa.schema([IMAGES.field("image_id"), *POINTER, ("faces", pa.list_(pa.struct(POINTER)))])
-
-_KEPT = """
-    SELECT k.candidate, i.image_id, i.pack, i.pack_offset, i.pack_length, i.faces
-    FROM (
-        SELECT c.image_id AS candidate, coalesce(d.duplicate_of, c.image_id) AS image_id
-        FROM candidates c LEFT JOIN duplicates d USING (image_id)
-    ) k JOIN images i USING (image_id) WHERE i.pack IS NOT NULL
-"""
-
-Candidates = dict[str, list[str]]
+# `pair` is the number of the pair whose candidate is kept for the image.
+_VERDICTS = pa.schema([*DUPLICATES, ("image", pa.int32()), ("pair", pa.int64())])
 
 
 def find_duplicates(spark: SparkSession, lake: Lake, number: int, damaged: set[str]) -> pa.Table:
@@ -47,116 +37,75 @@ def find_duplicates(spark: SparkSession, lake: Lake, number: int, damaged: set[s
 
     An image whose thumbnail or crops are damaged cannot be compared, and is added to `damaged`.
     """
-    batch = lake.read(lake.file("images", number), [*_STORED.names, "fingerprint"])
-    candidates = search(spark, lake, number, batch)
-    involved = pa.array({*candidates, *(other for others in candidates.values() for other in others)}, pa.string())
-    stored = {row["image_id"]: row for row in _stored(batch.filter(pc.is_in(batch["image_id"], involved)))}
-    kept: dict[str, str] = {}
-    if earlier := [image for image in involved.to_pylist() if image not in stored]:
-        rows = duckdb_views.select(lake, _KEPT, ["images", "duplicates"], candidates=pa.table({"image_id": earlier}))
-        kept = dict(zip(rows["candidate"].to_pylist(), rows["image_id"].to_pylist(), strict=True))
-        stored |= {row["image_id"]: row for row in _stored(rows)}
-    found, waiting = [DUPLICATES.empty_table()], candidates
-    while waiting:
-        groups = [group[:_LONGEST_GROUP] for group in _groups(waiting)]
-        verify = partial(_verify, lake, groups, waiting, kept, stored)
-        rows = tasks.over_range(spark, len(groups), verify, DUPLICATES, "Comparing copies", _GROUPS_A_TASK)
-        damaged.update(rows.filter(rows["duplicate_of"].is_null())["image_id"].to_pylist())
-        found.append(rows.filter(rows["duplicate_of"].is_valid()))
-        kept |= zip(found[-1]["image_id"].to_pylist(), found[-1]["duplicate_of"].to_pylist(), strict=True)
-        done = {image for group in groups for image in group}
-        waiting = {image: others for image, others in waiting.items() if image not in done}
-    return pa.concat_tables(found).sort_by("image_id")
+    batch = hash_tables.with_faces(lake, number, ["image_id", "faces", *POINTER.names])
+    if not batch.num_rows:
+        return DUPLICATES.empty_table()
+    pairs = copy_search.pairs(spark, lake, number, batch.num_rows, damaged)
+    images, twins = pairs["image"].to_numpy(), pairs["twin"].to_numpy()
+    kept = np.full(batch.num_rows + 1, -1)  # for each duplicate, its verdict's `pair`. The last is for no twin
+    found, waiting = [_VERDICTS.empty_table()], np.arange(pairs.num_rows)
+
+    def inputs(hand: Numbers) -> tuple[pa.Table, pa.Table]:
+        instead = np.where(kept[twins[hand]] < 0, hand, kept[twins[hand]])
+        rows = pairs.take(instead).set_column(0, "image", pa.array(images[hand]))
+        return batch.take(np.unique(images[hand])), rows.append_column("pair", pa.array(instead))
+
+    while len(waiting):
+        hands = [waiting[hand] for hand in _hands(images[waiting], twins[waiting], spark)]
+        verify, items = partial(_verify, lake), [inputs(hand) for hand in hands]
+        results = [verify(items[0])] if len(items) == 1 else tasks.each(spark, verify, items, "Comparing copies")
+        damaged.update(*(ids for _, ids in results))
+        found.append(verdicts := pa.concat_tables(rows for rows, _ in results))
+        kept[verdicts["image"].to_numpy()] = verdicts["pair"].to_numpy()
+        waiting = np.setdiff1d(waiting, np.concatenate(hands), assume_unique=True)
+    return pa.concat_tables(found).select(DUPLICATES.names).sort_by("image_id")
 
 
-def search(spark: SparkSession, lake: Lake, number: int, batch: pa.Table) -> Candidates:
-    """Return, in the batch's order, each of its images that has candidates in it or in the files before `number`."""
-    prints = batch.select(_PRINTS.names)
-    asking = Fingerprints.of(prints["fingerprint"])
-    earlier = _scan(spark, lake, number, asking) if number and len(asking.hashes) else _PRINTS.empty_table()
-    images = pa.concat_tables([earlier, prints])
-    ids = images["image_id"].to_pylist()
-    proposals = propose(Fingerprints.of(images["fingerprint"]), first=earlier.num_rows)
-    return {ids[image]: [ids[other] for other in others] for image, others in proposals.items()}
+def _hands(images: Numbers, twins: Numbers, spark: SparkSession) -> list[Numbers]:
+    """Deal out the pairs that can be decided now, such that no verdict depends on another task's."""
+    waiting, ours = np.unique(images, return_inverse=True)
+    linked = np.isin(twins, waiting)
+    links = np.ones(linked.sum()), (ours[linked], np.searchsorted(waiting, twins[linked]))
+    groups = connected_components(coo_array(links, (len(waiting),) * 2), directed=False)[1]
+    order = np.argsort(groups, kind="stable")
+    order = order[ranks(groups[order]) < _LONGEST_GROUP]
+    count = min(spark.sparkContext.defaultParallelism, math.ceil(len(order) * _SECONDS_AN_IMAGE / _TASK_SECONDS))
+    task = np.full(len(waiting), count)
+    task[order] = np.searchsorted(groups[order], groups[order]) * count // len(order)
+    hands = np.split(np.argsort(task[ours], kind="stable"), np.bincount(task[ours], minlength=count).cumsum()[:count])
+    return [hand for hand in hands[:count] if len(hand)]
 
 
-def _scan(spark: SparkSession, lake: Lake, files: int, batch: Fingerprints) -> pa.Table:
-    """Return the images of the first files that matter to a batch, in order. Each task reads a run of files."""
+def _verify(lake: Lake, inputs: tuple[pa.Table, pa.Table]) -> tuple[pa.Table, set[str]]:
+    """Take some images and their pairs, both in order. Return the duplicates, and the images that are damaged.
 
-    def scan(numbers: Iterator[int]) -> Iterator[pa.RecordBatch]:
-        for rows in _runs(lake, numbers):
-            yield from rows.take(relevant(Fingerprints.of(rows["fingerprint"]), batch)).to_batches()
-
-    return tasks.over_range(spark, files, scan, _PRINTS, "Searching for copies", _FILES_A_TASK)
-
-
-def _runs(lake: Lake, numbers: Iterator[int]) -> Iterator[pa.Table]:
-    """Yield files' fingerprints, with small files joined."""
-    run: list[pa.Table] = []
-    for number in numbers:
-        run.append(lake.read(lake.file("images", number), _PRINTS.names))
-        if sum(map(len, run)) >= _ROWS_A_SCAN:
-            yield pa.concat_tables(run)
-            run = []
-    if run:
-        yield pa.concat_tables(run)
-
-
-def _stored(images: pa.Table) -> list[Row]:
-    rows: list[Row] = images.select(_STORED.names).cast(_STORED).to_pylist()
-    return rows
-
-
-def _groups(waiting: Candidates) -> list[list[str]]:
-    """Split the waiting images into groups, each in order, such that no verdict depends on another group's."""
-    parents = {image: image for image in waiting}
-
-    def root(image: str) -> str:
-        while parents[image] != image:
-            parents[image] = parents[parents[image]]
-            image = parents[image]
-        return image
-
-    for image, others in waiting.items():
-        for other in filter(waiting.__contains__, others):
-            parents[root(image)] = root(other)
-    groups = defaultdict(list)
-    for image in waiting:
-        groups[root(image)].append(image)
-    return list(groups.values())
-
-
-def _verify(
-    lake: Lake,
-    groups: list[list[str]],
-    candidates: Candidates,
-    kept: dict[str, str],
-    stored: dict[str, Row],
-    numbers: Iterator[int],
-) -> Iterator[pa.RecordBatch]:
-    """Yield the duplicates, and each damaged image as a duplicate of nothing.
-
-    A candidate that is itself a duplicate gives way to the image that is `kept` for it.
+    A candidate that proves to be a duplicate gives way to the image that is kept for it.
     """
-    kept, rows = dict(kept), []
+    images, pairs = (table.to_pylist() for table in inputs)
+    pointers = {pair["image_id"]: pair["pointers"] for pair in pairs}
+    pointers |= {image["image_id"]: [image, *image["faces"]] for image in images}
+    kept: dict[str, Row] = {}
+    verdicts, damaged = [], set()
     with PackReader(lake) as packs:
 
-        def read(image: str, pointer: Row) -> bytes:
+        def read(image: str, pointer: int) -> bytes:
             try:
-                return packs.read(pointer)
+                return packs.read(pointers[image][pointer])
             except Damaged:
-                rows.append({"image_id": image})
+                damaged.add(image)
                 raise
 
+        @lru_cache(maxsize=16)
         def evidence(image: str) -> Evidence:
-            thumbnail, faces = Thumbnail.from_bytes(read(image, stored[image])), stored[image]["faces"]
-            return Evidence(thumbnail, lambda face: Crop.from_bytes(read(image, faces[face])))
+            return Evidence(Thumbnail.from_bytes(read(image, 0)), lambda face: Crop.from_bytes(read(image, 1 + face)))
 
-        for image in (image for number in numbers for image in groups[number]):
-            for other in dict.fromkeys(kept.get(candidate, candidate) for candidate in candidates[image]):
+        for image, (number, own) in zip(images, itertools.groupby(pairs, lambda pair: pair["image"]), strict=True):
+            others = (kept.get(pair["image_id"], pair) for pair in own)
+            for other, pair in {pair["image_id"]: pair for pair in others}.items():
                 with suppress(Damaged):
-                    if other in stored and (detail := compare(evidence(other), evidence(image))):
-                        kept[image] = other
-                        rows.append({"image_id": image, "duplicate_of": other, "detail": detail})
+                    if detail := compare(evidence(other), evidence(image["image_id"])):
+                        kept[image["image_id"]] = pair
+                        found = {"image_id": image["image_id"], "duplicate_of": other, "detail": detail}
+                        verdicts.append(found | {"image": number, "pair": pair["pair"]})
                         break
-    yield pa.RecordBatch.from_pylist(rows, DUPLICATES)
+    return pa.Table.from_pylist(verdicts, _VERDICTS), damaged

@@ -6,7 +6,7 @@ from functools import cached_property, partial
 
 from emotionet_jobs.lake import chores, models, runs
 from emotionet_jobs.lake.commits import Lake
-from emotionet_jobs.lake.index import lookups, segments
+from emotionet_jobs.lake.index import hash_tables, lookups, segments
 from emotionet_jobs.lake.tallies import keeping
 from emotionet_jobs.lake.upkeep import forgetting, tombstones
 from emotionet_jobs.stages import rebuild
@@ -15,7 +15,7 @@ from emotionet_jobs.stages.overlap import Lane, Overlap
 from emotionet_jobs.stages.videos import VideoStage
 
 _BATCHES_AHEAD = 3  # of the filter, so that originals are still in the cache when it reads them
-INDEXES = [*lookups.INDEXES.values()]
+INDEXES = [*lookups.INDEXES.values(), hash_tables.INDEX]
 
 
 class Pipeline(Job):

@@ -29,6 +29,7 @@ class Index:
     most_rows: int  # in a segment, unless one commit has more
     seconds_a_row: float = 1e-6  # to write
     model_id: str | None = None
+    sized_by: str | None = None  # the table whose rows count, if it is another of the same batches
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,8 @@ def _due(lake: Lake, index: Index) -> Iterator[Segment]:
         discard(lake, segment)
 
     def rows_of(part: Segment) -> int:
-        return part.rows or ROWS_A_FILE + lake.row_count(lake.file(index.table, part.numbers.start, index.model_id))
+        name = lake.file(index.sized_by or index.table, part.numbers.start, index.model_id)
+        return part.rows or ROWS_A_FILE + lake.row_count(name)
 
     sizes: list[int] = []
     first = 0

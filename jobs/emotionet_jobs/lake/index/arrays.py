@@ -1,0 +1,139 @@
+"""A file of named arrays, of which a reader fetches and verifies only the pages that it needs.
+
+A page is a checksum and then whole items of one array. The file ends with a table of contents in JSON, its length and
+its CRC-32.
+"""
+
+import json
+import struct
+import zlib
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.lib.format import descr_to_dtype, dtype_to_descr
+from numpy.typing import NDArray
+
+from emotionet_udf.copies.candidates import Numbers, spread_out
+
+_PAGE, _CHECK = 1024, 8
+_END = struct.Struct("<II")
+# The checksum is a weighted sum of the page's words and its number, which NumPy takes for many pages at once.
+_WEIGHTS = np.cumprod(np.full(_PAGE // 8 - 1, 0x9E3779B97F4A7C15, np.uint64))
+_PAGES_A_READ = 4096
+# Pages that lie this close are read together, on a disk and elsewhere.
+_LOCAL_GAP, _REMOTE_GAP = 4, 32
+_REMOTE_THREADS = 32
+
+
+class Corrupt(Exception):
+    """The file is not as it was written."""
+
+
+class ArrayWriter:
+    """Writes arrays, one after another."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file, self._pages = file, 0
+        self._contents: dict[str, tuple[Any, int, int]] = {}
+
+    def add(self, name: str, pieces: Iterable[NDArray[Any]]) -> NDArray[Any]:
+        """Write an array that comes in one piece or more. Return the first item of each of its pages."""
+        first, firsts, length, rest = self._pages, [], 0, None
+        for piece in pieces:
+            length += len(piece)
+            items = piece if rest is None else np.concatenate([rest, piece])
+            whole = len(items) - len(items) % _items_a_page(items.dtype)
+            firsts.append(self._write(items[:whole]))
+            rest = items[whole:]
+        assert rest is not None
+        firsts.append(self._write(rest))
+        self._contents[name] = dtype_to_descr(rest.dtype), first, length
+        return np.concatenate(firsts)
+
+    def finish(self) -> None:
+        contents = json.dumps(self._contents).encode()
+        self._file.write(contents + _END.pack(len(contents), zlib.crc32(contents)))
+
+    def _write(self, items: NDArray[Any]) -> NDArray[Any]:
+        per_page = _items_a_page(items.dtype)
+        for start in range(0, len(items), per_page * _PAGES_A_READ):
+            data = np.ascontiguousarray(items[start:][: per_page * _PAGES_A_READ]).view(np.uint8)
+            size = min(len(data), per_page * items.itemsize)
+            pages = np.zeros((-(-len(data) // size), _PAGE), np.uint8)
+            pages[:, _CHECK:][:, :size] = np.pad(data, (0, -len(data) % size)).reshape(-1, size)
+            words = pages.view("<u8")
+            words[:, 0] = _checksums(words, self._pages + np.arange(len(pages)))
+            self._file.write(pages.data)
+            self._pages += len(pages)
+        return items[::per_page].copy()
+
+
+class ArrayReader:
+    """Reads from a storage's open file. Every method raises `Corrupt`."""
+
+    def __init__(self, file: Any, is_local: bool) -> None:
+        self._file, self._is_local = file, is_local
+        self._held: dict[str, tuple[NDArray[Any], NDArray[np.bool_]]] = {}
+        start = max(0, file.size() - _PAGE)
+        tail = file.read_at(file.size() - start, start).rjust(_END.size, b"\xff")
+        length, checksum = _END.unpack(tail[-_END.size :])
+        if not length or zlib.crc32(contents := tail[: -_END.size][-length:]) != checksum:
+            raise Corrupt
+        self._contents: dict[str, tuple[np.dtype[Any], int, int]] = {
+            name: (descr_to_dtype(kind), first, count) for name, (kind, first, count) in json.loads(contents).items()
+        }
+
+    def whole(self, name: str) -> NDArray[Any]:
+        kind, _, length = self._contents[name]
+        return self.pages(name, np.arange(-(-length // _items_a_page(kind))))
+
+    def pages(self, name: str, numbers: Numbers) -> NDArray[Any]:
+        """Return the items of some of an array's pages, whose numbers rise. Pages between them may be among them."""
+        kind, _, length = self._contents[name]
+        read, items = self._read(name, numbers)
+        padding = max(0, (read[-1] + 1) * _items_a_page(kind) - length) if len(read) else 0
+        return items.ravel()[: items.size - padding]
+
+    def take(self, name: str, numbers: Numbers) -> NDArray[Any]:
+        """Return some items of an array. The pages that this reads are kept."""
+        kind, _, length = self._contents[name]
+        per_page = _items_a_page(kind)
+        if name not in self._held:
+            count = -(-length // per_page)
+            self._held[name] = np.empty((count, per_page), kind), np.zeros(count, bool)
+        items, held = self._held[name]
+        wanted = np.zeros_like(held)
+        wanted[numbers // per_page] = True
+        read, fresh = self._read(name, np.flatnonzero(wanted & ~held))
+        items.view(np.uint8)[read], held[read] = fresh.view(np.uint8), True
+        return items.ravel().take(numbers)
+
+    def _read(self, name: str, numbers: Numbers) -> tuple[Numbers, NDArray[Any]]:
+        """Return the numbers of at least these pages, and their (pages, items a page) items."""
+        kind, first, _ = self._contents[name]
+        apart = np.diff(numbers) > (_LOCAL_GAP if self._is_local else _REMOTE_GAP)
+        ends = np.flatnonzero(np.r_[apart | (np.diff(numbers // _PAGES_A_READ) > 0), True][: len(numbers)])
+        starts = numbers[np.r_[0, ends[:-1] + 1][: len(ends)]]
+        lengths = numbers[ends] + 1 - starts
+        ranges = (_PAGE * lengths).tolist(), (_PAGE * (first + starts)).tolist()
+        with ThreadPoolExecutor(_REMOTE_THREADS) as pool:
+            data = b"".join(
+                map(self._file.read_at, *ranges) if self._is_local else pool.map(self._file.read_at, *ranges)
+            )
+        read = spread_out(starts, lengths)
+        if len(data) != _PAGE * len(read):
+            raise Corrupt
+        words = np.frombuffer(data, "<u8").reshape(-1, _PAGE // 8)
+        if (words[:, 0] != _checksums(words, first + read)).any():
+            raise Corrupt
+        return read, words.view(np.uint8)[:, _CHECK:][:, : _items_a_page(kind) * kind.itemsize].copy().view(kind)
+
+
+def _items_a_page(kind: np.dtype[Any]) -> int:
+    return (_PAGE - _CHECK) // kind.itemsize
+
+
+def _checksums(words: NDArray[np.uint64], numbers: Numbers) -> NDArray[np.uint64]:
+    return np.asarray(np.einsum("ij,j", words[:, 1:], _WEIGHTS) + (numbers + 1).astype(np.uint64))
