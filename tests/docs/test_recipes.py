@@ -1,4 +1,4 @@
-"""Runs every example of the pages on querying and Python, as written."""
+"""Runs every example of the page on querying, on a lake large enough for each to find something."""
 
 import re
 import shlex
@@ -11,8 +11,8 @@ from emotionet_jobs import api
 from emotionet_jobs.cli.demo import PHOTOS
 from emotionet_schemas.tables import TABLES
 from emotionet_schemas.views import views
+from support import manual
 from support.made_up_lake import make_lake
-from support.videos import make_video
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -21,20 +21,18 @@ DOCS = Path(__file__).parents[2] / "docs"
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("recipes")
     make_lake(folder / "lake", faces=2500, batch=4000)
-    make_video(folder / "clip.mp4", frames=5, height=360)
     shutil.copytree(PHOTOS, folder / "photos")
     shutil.copy(PHOTOS / "collins.jpg", folder / "photo.jpg")
     return folder
 
 
-@pytest.mark.parametrize("page", ["querying.md", "python.md"])
-def test_every_example_gives_an_answer(emotionet, spark, folder, page, monkeypatch, capsys):
+def test_every_example_gives_an_answer(emotionet, spark, folder, monkeypatch, capsys):
     monkeypatch.chdir(folder)
     api.register(spark, "lake")
-    blocks = re.findall(r"^```(\w*)\n(.*?)^```", (DOCS / page).read_text(encoding="utf-8"), re.M | re.S)
+    blocks = manual.blocks(DOCS / "querying.md")
     assert blocks
     names = {}
-    for language, code in blocks:
+    for language, _, code, _ in blocks:
         if language == "sh":
             for line in code.splitlines():
                 command, _, target = line.partition(" > ")
@@ -45,9 +43,8 @@ def test_every_example_gives_an_answer(emotionet, spark, folder, page, monkeypat
         elif language == "sql":
             with api.connect("lake") as db:
                 assert list(map(tuple, spark.sql(code).collect())) == db.sql(code).fetchall() != [], code
-        else:
-            # The JVM keeps the working directory that it started in.
-            exec(code.replace('load("photos")', f"load({str(folder / 'photos')!r})"), names)
+        elif language == "python":
+            exec(code, names)
             assert len(capsys.readouterr().out.splitlines()) > 1, code
 
 

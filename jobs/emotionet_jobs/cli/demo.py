@@ -31,7 +31,7 @@ def run_demo(emotionet: Callable[[Sequence[str]], object], lake: str | None, mas
         settings.write_text("host_rate = 1000  # the server is our own\n")
         where = ["--lake", lake or f"{scratch}/lake"]
         concepts = [word for folder in sorted(site.iterdir()) for word in ("--concept", folder.name)]
-        with _served(site) as address:
+        with served_as_commons(site) as address:
             say(f"{address} stands in for Wikimedia Commons, with the shipped photos, two copies and a broken file.")
             source = ["--source", f"commons={address}", "--allow-private-hosts", "--settings", str(settings)]
             _command(emotionet, "run", *concepts, *source, *where, *(["--master", master] if master else []))
@@ -67,7 +67,8 @@ class _Commons(SimpleHTTPRequestHandler):
 
 
 @contextmanager
-def _served(folder: Path) -> Iterator[str]:
+def served_as_commons(folder: Path) -> Iterator[str]:
+    """Yield the address of a server on this machine that stands in for Wikimedia Commons."""
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(_Commons, directory=str(folder))) as server:
         threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
         try:

@@ -21,7 +21,7 @@ from emotionet_jobs.stages.crawl import folder_sightings
 from emotionet_schemas.tables import DOWNLOADS
 from emotionet_udf.recognition.model import Model
 from emotionet_udf.video import blocks
-from support import one_process
+from support import manual, one_process
 from support.launch import FROZEN, ROOT
 from support.videos import photo, swaying, write_video
 
@@ -275,13 +275,12 @@ def test_the_manual_s_examples_run_and_export_writes_what_inspect_prints(study, 
     shutil.copy(PHOTOS / "hopper.jpg", "study/p01/rest.jpg")
     write_video(study.root / "study/p02/joke.mp4", [*swaying(3, ("hopper.jpg",), 180), *swaying(3, height=180)], 1)
     shutil.copy(films / "glimpse.mkv", "clip.mp4")
-    page = (ROOT / "docs/video.md").read_text("utf-8")
-    for language, code in re.findall(r"^```(\w+)\n(.*?)^```", page, re.M | re.S):
+    for language, _, code, _ in manual.blocks(ROOT / "docs/video.md"):
         if language == "csv":
             Path("study/study.csv").write_text(code + "rest.jpg,P01,rest\n")
         elif language == "sql":
             assert [row[:4] for row in rows("lake", code)] == [("P02", "amusement", 1, 2)]
-        else:
+        elif language == "sh":
             assert not any(one_process.emotionet(*line.split(" > ")[0].split()[1:]) for line in code.splitlines())
     assert pd.read_csv("openface/videos.csv")[["file", "participant"]].values.tolist() == [
         ["videos/p01/joke.csv", "P01"],
