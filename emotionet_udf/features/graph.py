@@ -7,6 +7,19 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 _MOST_FILTERS, _WIDEST_FILTER = 512, 7
+_RUN = 8  # pixels
+
+
+def runs(picture: NDArray[np.int8]) -> NDArray[np.int8]:
+    """Return the pixels to the right of every second place of a padded picture, as if they were its channels.
+
+    LiteRT multiplies several channels at once, so it takes five times as long over a picture that has only one.
+    """
+    side, margin = len(picture), _WIDEST_FILTER // 2
+    padded = np.zeros((side + 2 * margin,) * 2, np.int8)
+    padded[margin:-margin, margin:-margin] = picture
+    words = np.ndarray((1, len(padded), side // 2, 1), np.int64, padded, strides=(0, len(padded), 2, _RUN))
+    return words.copy().view(np.int8)
 
 
 class Graph:
@@ -21,26 +34,19 @@ class Graph:
         self._codes: list[int] = []
         self._buffers = [self._schema.BufferT()]  # number 0 stands for "no data"
 
-    def input(self, side: int, step: float) -> int:
-        return self._tensor((1, side, side, 1), step, 0)
+    def stem(self, side: int, step: float, layer: str) -> tuple[int, int]:
+        """Return an input that takes the `runs` of a grey picture, and the picture's convolution at a stride of 2."""
+        weights = self._weights(layer, channels=1)
+        margin = (_WIDEST_FILTER - weights.shape[1]) // 2
+        weights = np.pad(weights, [(0, 0), (margin, margin), (margin, margin + 1), (0, 0)]).transpose(0, 1, 3, 2)
+        given = self._tensor((1, side + _WIDEST_FILTER - 1, side // 2, _RUN), step, 0)
+        return given, self._convolve(given, layer, weights, (1, 2), side // 2, relu=True)
 
     def convolve(self, x: int, layer: str, stride: int = 1, relu: bool = False) -> int:
-        weights, scales, bias = (self._arrays[f"{layer}/{name}"] for name in ("weights", "scales", "bias"))
-        count, size = weights.shape[:2]
         _, side, _, channels = self._tensors[x].shape
-        fits = (weights.shape, scales.shape, bias.shape) == ((count, size, size, channels), (count,), (count,))
-        if not (
-            fits and weights.dtype == np.int8 and 0 < count <= _MOST_FILTERS and size % 2 and size <= _WIDEST_FILTER
-        ):
-            raise ValueError(f"the layer {layer} does not fit")
-        steps = scales * self._tensors[x].quantization.scale[0]
-        inputs = [
-            self._pad(x, size // 2),
-            self._tensor(weights.shape, scales, 0, weights),
-            self._tensor(bias.shape, steps, 0, np.rint(bias / steps).clip(-(2**30), 2**30).astype("<i4")),
-        ]
-        options = self._schema.Conv2DOptionsT(self._schema.Padding.VALID, stride, stride, int(relu))
-        return self._operate("CONV_2D", inputs, options, self._activation((1, *[side // stride] * 2, count), layer))
+        weights = self._weights(layer, channels)
+        padded = self._pad(x, weights.shape[1] // 2)
+        return self._convolve(padded, layer, weights, (stride, stride), side // stride, relu)
 
     def max_pool(self, x: int) -> int:
         """Take the most of 3 x 3 values that are not negative, at every second place."""
@@ -63,6 +69,30 @@ class Graph:
         model.subgraphs = [self._schema.SubGraphT(self._tensors, [given], [taken], self._operators)]
         builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
         return bytes(builder.Output())
+
+    def _weights(self, layer: str, channels: int) -> NDArray[np.int8]:
+        weights, scales, bias = (self._arrays[f"{layer}/{name}"] for name in ("weights", "scales", "bias"))
+        count, size = weights.shape[:2]
+        fits = (weights.shape, scales.shape, bias.shape) == ((count, size, size, channels), (count,), (count,))
+        if not (
+            fits and weights.dtype == np.int8 and 0 < count <= _MOST_FILTERS and size % 2 and size <= _WIDEST_FILTER
+        ):
+            raise ValueError(f"the layer {layer} does not fit")
+        return np.asarray(weights)
+
+    def _convolve(
+        self, x: int, layer: str, weights: NDArray[np.int8], strides: tuple[int, int], side: int, relu: bool
+    ) -> int:
+        """`strides` are across, then down, and `side` is that of the result."""
+        scales, bias = self._arrays[f"{layer}/scales"], self._arrays[f"{layer}/bias"]
+        steps = scales * self._tensors[x].quantization.scale[0]
+        inputs = [
+            x,
+            self._tensor(weights.shape, scales, 0, weights),
+            self._tensor(bias.shape, steps, 0, np.rint(bias / steps).clip(-(2**30), 2**30).astype("<i4")),
+        ]
+        options = self._schema.Conv2DOptionsT(self._schema.Padding.VALID, *strides, int(relu))
+        return self._operate("CONV_2D", inputs, options, self._activation((1, side, side, len(weights)), layer))
 
     def _pad(self, x: int, margin: int) -> int:
         # LiteRT's own padding is lopsided at a stride of 2, where the network was trained with an even one.

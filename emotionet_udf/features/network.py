@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emotionet_udf.faces.face import CROP_SIZE
-from emotionet_udf.features.graph import Graph
+from emotionet_udf.features.graph import Graph, runs
 from emotionet_udf.imaging.picture import Pixels
 from emotionet_udf.imaging.stderr import stderr_to
 
@@ -83,7 +83,7 @@ class Network:
     def _run(self, greys: Sequence[Pixels]) -> Iterator[NDArray[np.int8]]:
         interpreter, given, taken = self._runtime
         for grey in greys:
-            interpreter.set_tensor(given, view(grey)[None, :, :, None])
+            interpreter.set_tensor(given, runs(view(grey)))
             interpreter.invoke()
             yield interpreter.get_tensor(taken)
 
@@ -96,8 +96,8 @@ class Network:
         from ai_edge_litert.interpreter import Interpreter
 
         graph = Graph(self.arrays)
-        given = graph.input(SIDE, INPUT_STEP)
-        x = graph.max_pool(graph.convolve(given, "stem", stride=2, relu=True))
+        given, x = graph.stem(SIDE, INPUT_STEP, "stem")
+        x = graph.max_pool(x)
         for block, halves in BLOCKS.items():
             inner = graph.convolve(x, f"{block}.conv1", stride=1 + halves, relu=True)
             shortcut = graph.convolve(x, f"{block}.downsample", stride=2) if halves else x

@@ -8,7 +8,6 @@ from functools import cache
 
 import cv2
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from emotionet_udf.features.gabor import gabor
@@ -57,8 +56,12 @@ def _furrows(face: Floats) -> Floats:
     """Return the Gabor responses, of either sign, that stand out from those around them, at every second pixel."""
     margin = _SIDE // 2 - 1
     padded = cv2.copyMakeBorder(face, margin, margin, margin, margin, cv2.BORDER_REPLICATE)
-    patches = sliding_window_view(padded, (_SIDE, _SIDE))[::2, ::2].reshape(-1, _SIDE**2)
-    values = (_filters() @ patches.T).reshape(-1, _HEIGHT // 2, _WIDTH // 2)
+    # With the even columns set apart from the odd ones, what a tap of the filters sees is copied in whole rows.
+    apart = padded.reshape(len(padded), -1, 2).transpose(0, 2, 1).copy()
+    row, half, pixel = apart.strides
+    shape = _SIDE, _SIDE // 2, 2, _HEIGHT // 2, _WIDTH // 2
+    taps = np.ndarray(shape, np.float32, apart, strides=(row, pixel, half, 2 * row, pixel))
+    values = (_filters() @ taps.reshape(_SIDE**2, -1)).reshape(-1, _HEIGHT // 2, _WIDTH // 2)
     values /= np.sqrt(cv2.GaussianBlur(np.square(values).mean(axis=0), (9, 9), 2)) + 1.5
     return _positive(np.concatenate([values - 0.5, -0.5 - values]))
 

@@ -16,7 +16,8 @@ _pairs = cache(np.triu_indices)
 def pair_products(components: NDArray[np.floating]) -> NDArray[np.floating]:
     """Return the product of every two columns, squares included."""
     first, second = _pairs(components.shape[1])
-    return components[:, first] * components[:, second]
+    rows = np.ascontiguousarray(components.T)  # whole rows are gathered several times as fast as columns
+    return (rows[first] * rows[second]).T
 
 
 @dataclass(frozen=True)
