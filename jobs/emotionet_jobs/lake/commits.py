@@ -193,11 +193,11 @@ class Lake:
                 raise
         return self._rows(name, columns, rereads - 1)
 
-    def batches(self, name: str) -> Iterator[pa.RecordBatch]:
+    def batches(self, name: str, columns: list[str] | None = None) -> Iterator[pa.RecordBatch]:
         """Read one committed file a piece at a time."""
         with self._parquet(name) as file:
             for group in range(file.num_row_groups):
-                yield from file.read_row_group(group, use_threads=False).to_batches()
+                yield from file.read_row_group(group, columns, use_threads=False).to_batches()
 
     def schema(self, name: str) -> pa.Schema:
         """Return the columns that one committed file has."""

@@ -175,8 +175,8 @@ def _inputs(lake: Lake, kind: str, names: Sequence[str]) -> Iterator[pa.Table]:
     """Read parts and commits."""
     for name in names:
         table = name.partition("/")[0]
-        rows = lake.read(name, _COLUMNS.get(table))
-        yield _marked(rows if table == INDEX else _of_kind(kind, table, rows), table == "sightings")
+        for rows in map(pa.table, lake.batches(name, _COLUMNS.get(table))):
+            yield _marked(rows if table == INDEX else _of_kind(kind, table, rows), table == "sightings")
 
 
 def _of_kind(kind: str, table: str, rows: pa.Table) -> pa.Table:

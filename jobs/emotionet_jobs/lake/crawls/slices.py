@@ -14,7 +14,7 @@ from emotionet_jobs.lake.commits import Lake
 
 Item = TypeVar("Item")
 
-_MOST_HELD_BYTES = 64 << 20
+_MOST_HELD_BYTES = 32 << 20
 
 
 class Slice(NamedTuple):
