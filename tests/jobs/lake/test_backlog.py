@@ -72,8 +72,8 @@ def test_what_is_settled_or_rests_is_not_read_again(lake, monkeypatch):
     assert awake(lake) == set()
     segments.refresh(lake, list(lookups.INDEXES.values()))
     see(lake, ["http://b.test/new"])
-    read, usual = [], Lake.read
-    monkeypatch.setattr(Lake, "read", lambda lake, name, *more: read.append(name) or usual(lake, name, *more))
+    read, usual = [], Lake._parquet
+    monkeypatch.setattr(Lake, "_parquet", lambda lake, name: read.append(name) or usual(lake, name))
     with backlog.current(lake, WEB, LIMITS) as found:
         assert set(read) == {"sightings/00000001.parquet"}
     assert [part.queued for part in found.parts] == [{"a": 1}]

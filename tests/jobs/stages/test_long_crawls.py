@@ -12,11 +12,12 @@ from emotionet_jobs.cluster import session, tasks
 from emotionet_jobs.lake import appends, runs
 from emotionet_jobs.lake.commits import Lake
 from emotionet_jobs.lake.crawls import backlog, journal
-from emotionet_jobs.lake.packs import image_id
+from emotionet_jobs.lake.packs import PackReader, image_id
 from emotionet_jobs.stages.crawl import downloads, pieces, recording, rounds, searches, url_lists, web
 from emotionet_schemas.tables import SIGHTINGS
 from support import services
 from support.loopback import PHOTO, redirect, reply
+from support.mock_s3 import mock_s3
 from support.one_process import Command
 
 pytest_plugins = ["support.loopback", "support.crawls"]
@@ -243,6 +244,20 @@ def test_a_list_sorted_by_host_is_mixed_and_its_secrets_find_their_urls(
     ) == [(60,)]
     assert max(site.log[1].started for site in three) < min(site.log[-1].started for site in three)
     assert all(visit.query == {"token": f"T{visit.path[1:-4]}"} for site in three for visit in site.log[1:])
+
+
+def test_a_crawl_into_s3_leaves_nothing_but_its_commits(hurried, sites, options, listed, monkeypatch):
+    monkeypatch.setattr(url_lists, "SMALL_BYTES", 0)
+    monkeypatch.setattr(recording, "_ENTRY_SECONDS", (5, 5))
+    wanted = [f"{url}?token=T" for url in marked(sites(), 3)]
+    with mock_s3() as client:
+        client.create_bucket(Bucket="long-crawl")
+        hurried("crawl", listed(wanted), *options()[2:], "--lake", "s3://long-crawl/lake", "--batch-size", 4)
+        lake = Lake.open("s3://long-crawl/lake")
+        with PackReader(lake) as packs:
+            got = [packs.read(row) for name in lake.files("downloads") for row in lake.read(name).to_pylist()]
+        assert len(set(got)) == len(got) == 3
+        assert not [entry.path for entry in lake.storage.entries("_staging", recursive=True) if entry.is_file]
 
 
 def test_a_slow_host_holds_up_neither_other_hosts_nor_the_later_stages(emotionet, sites, options, rows, listed, lake):
