@@ -1,7 +1,9 @@
 """The layout for experiments: each face cut from its original, upright and at the original's own resolution."""
 
+import io
 import math
 import re
+import warnings
 from collections.abc import Mapping
 from itertools import groupby
 from typing import Any
@@ -9,6 +11,7 @@ from typing import Any
 import cv2
 import numpy as np
 import pyarrow as pa
+from PIL import Image, ImageCms
 
 from emotionet_jobs.analysis.export.layout import ORIGINALS, Layout
 from emotionet_jobs.inputs.walking import path_of
@@ -37,19 +40,14 @@ class Stimuli(Layout):
         in_turn = sorted(range(len(rows)), key=lambda at: rows[at]["image_id"])
         for _, group in groupby(in_turn, lambda at: rows[at]["image_id"]):
             places = list(group)
-            picture = self._picture(rows[places[0]])
+            original = self._original(rows[places[0]])
+            picture, to_srgb = _decoded(rows[places[0]], original), _to_srgb(original)
             for at in places:
-                pixels = cut(picture, _region(rows[at], crops[at], picture))
+                pixels = cut(picture, _region(rows[at], crops[at], picture), to_srgb)
                 (self.folder / names[at]).write_bytes(cv2.imencode(".png", pixels[..., ::-1])[1].tobytes())
                 sides[at] = len(pixels)
         columns = self.published(faces).add_column(0, "side", pa.array(sides, pa.int32()))
         self.append_csv("stimuli.csv", columns.add_column(0, "image", pa.array(names, pa.string())))
-
-    def _picture(self, row: Row) -> Picture:
-        try:
-            return decoding.decode(self._original(row), decoding.MAX_SIDE)
-        except decoding.BadImage as error:
-            raise UserError(f"cannot cut face {row['face_id']} from {row['url']}: {error}") from None
 
     def _original(self, row: Row) -> bytes:
         """Return the very bytes that the face was found in: from the lake, or else from a local file."""
@@ -68,12 +66,33 @@ class Stimuli(Layout):
         )
 
 
-def cut(picture: Picture, region: Region) -> Pixels:
+def _decoded(row: Row, original: bytes) -> Picture:
+    try:
+        return decoding.decode(original, decoding.MAX_SIDE)
+    except decoding.BadImage as error:
+        raise UserError(f"cannot cut face {row['face_id']} from {row['url']}: {error}") from None
+
+
+def _to_srgb(original: bytes) -> ImageCms.ImageCmsTransform | None:
+    """Return what converts a photo's colours, if it has a readable RGB profile. Experiment software assumes sRGB."""
+    try:
+        with warnings.catch_warnings(action="ignore"), Image.open(io.BytesIO(original)) as image:
+            profile = image.info.get("icc_profile")
+        if not profile:
+            return None
+        return ImageCms.buildTransform(io.BytesIO(profile), ImageCms.createProfile("sRGB"), "RGB", "RGB")
+    except (OSError, SyntaxError, ValueError, ImageCms.PyCMSError):
+        return None  # broken metadata does not spoil the pixels
+
+
+def cut(picture: Picture, region: Region, to_srgb: ImageCms.ImageCmsTransform | None = None) -> Pixels:
     """Return a region at the picture's own scale, and grey beyond its edge."""
     x, y, side = (length / picture.reduction for length in (region.x, region.y, region.side))
     size = max(1, round(side))
     left, top = max(0, math.floor(x - size)), max(0, math.floor(y - size))  # OpenCV cannot warp a whole panorama
     near = picture.rgb[top : math.ceil(y + size), left : math.ceil(x + size)]
+    if to_srgb:
+        near = np.asarray(to_srgb.apply(Image.fromarray(near)))
     matrix = Region(x - left, y - top, size, region.angle).to_image(size)
     matrix[:, 2] += (matrix[:, 0] + matrix[:, 1]) / 2 - 0.5  # OpenCV puts whole numbers at pixel centres
     flags = cv2.INTER_LANCZOS4 | cv2.WARP_INVERSE_MAP

@@ -2,7 +2,7 @@ import shutil
 
 import numpy as np
 import pytest
-from PIL import Image, ImageOps
+from PIL import Image, ImageCms, ImageOps
 
 from emotionet_jobs.analysis.export import stimuli
 from emotionet_jobs.cli.demo import PHOTOS
@@ -45,6 +45,21 @@ def test_a_level_cut_has_the_very_pixels_and_is_grey_beyond_the_edge():
     cut = stimuli.cut(Picture.of(pixels), Region(39_000, 10, 40))
     assert np.array_equal(cut[10:], pixels[:30, 38_980:39_020])
     assert (cut[:10] == 128).all()
+
+
+@pytest.mark.parametrize(("profile", "order"), [("swapped", [2, 1, 0]), ("damaged", [0, 1, 2]), ("Lab", [0, 1, 2])])
+def test_a_stimulus_has_the_colours_that_a_readable_profile_means(study, tmp_path, profile, order):
+    srgb, lab = (ImageCms.ImageCmsProfile(ImageCms.createProfile(name)).tobytes() for name in ("sRGB", "LAB"))
+    swapped = srgb.replace(b"rXYZ", b"tXYZ").replace(b"bXYZ", b"rXYZ").replace(b"tXYZ", b"bXYZ")
+    photo("collins").save("plain.png")
+    photo("collins").save("tagged.png", icc_profile={"swapped": swapped, "damaged": srgb[:200], "Lab": lab}[profile])
+    cuts = []
+    for name in ("plain", "tagged"):
+        study.lake = tmp_path / f"{name}-lake"
+        study.do("run", f"{name}.png")
+        (stimulus,) = export(study.lake, tmp_path / name, "--as", "stimuli").glob("stimuli/*")
+        cuts.append(np.asarray(Image.open(stimulus), int))
+    assert np.abs(cuts[0][..., order] - cuts[1]).max() <= 2
 
 
 def test_without_originals_only_an_unchanged_file_stands_in(study, tmp_path):
