@@ -5,6 +5,7 @@
 
 import os
 import pickle
+import random
 import runpy
 import sys
 import time
@@ -13,12 +14,14 @@ from types import SimpleNamespace
 
 import numpy as np
 
+from emotionet_jobs.cli.demo import PHOTOS
 from emotionet_schemas.statuses import Status
 from emotionet_udf import photos
 from emotionet_udf.copies import scenes
 from emotionet_udf.copies.thumbnail import Thumbnail
 from emotionet_udf.faces.face import Crop, Face
 from emotionet_udf.recognition import annotation
+from emotionet_udf.recognition.model import Model
 
 HEAD = b"\xff\xd8\xff\xe0" + bytes(16)  # what the crawl stage takes for a JPEG
 FACE_COUNTS = {0: 0.36, 1: 0.54, 2: 0.05, 4: 0.05}  # as in a raw keyword crawl
@@ -47,37 +50,29 @@ def examine(data, **_):
     _sleep(0)
     if not count:
         return photos.ImageFaces(width=640, height=480)
-    angles = np.random.default_rng(int(phash, 16)).normal(0, 10, (count, 5)).tolist()
-    crop = SimpleNamespace(to_bytes=lambda: b"crop")
-    faces = {n: Face(100 * n, 50, 90, 110, *numbers, True, crop, None) for n, numbers in enumerate(angles)}
+    crop, dice = SimpleNamespace(to_bytes=lambda: b"crop"), random.Random(phash).random
+    faces = {n: Face(100 * n, 50, 90, 110, *(dice() for _ in range(5)), True, crop, None) for n in range(count)}
     return photos.ImageFaces(faces, Status.FACES, None, 640, 480, fingerprint, b"thumbnail", phash)
+
+
+def annotate(model, crops, emotions=True):
+    _sleep(1, len(crops))
+    return _one_row().take(np.zeros(len(crops), int))
+
+
+@cache
+def _one_row(real_examine=photos.examine, real_annotate=annotation.annotate):
+    return real_annotate(Model.load(), [real_examine((PHOTOS / "collins.jpg").read_bytes()).faces[0].crop])
 
 
 def install():
     """Call this before the stages are imported."""
-    annotate, parse = annotation.annotate, Crop.from_bytes
-
-    @cache
-    def one_row(model_id):
-        return annotate(models[model_id], [parse(_real_crop())])
-
-    def sleepy_annotate(model, crops, emotions=True):
-        models[model.id] = model
-        _sleep(1, len(crops))
-        return one_row(model.id).take(np.zeros(len(crops), int))
-
-    models, real = {}, photos.examine
-
-    def _real_crop():
-        from emotionet_jobs.cli.demo import PHOTOS
-
-        return real((PHOTOS / "collins.jpg").read_bytes()).faces[0].crop.to_bytes()
-
-    examine.__module__ = photos.__name__
-    photos.examine, annotation.annotate = examine, sleepy_annotate
-    sleepy_annotate.__module__, sleepy_annotate.__qualname__ = annotation.__name__, "annotate"
+    _one_row()
+    for module, function in {photos: examine, annotation: annotate}.items():
+        function.__module__ = module.__name__  # by which Spark sends it
+        setattr(module, function.__name__, function)
     Crop.from_bytes = Thumbnail.from_bytes = staticmethod(lambda data: data)
-    scenes.Scene, scenes.rough_map = lambda thumbnail: thumbnail, lambda *_: _sleep(2)
+    scenes.Scene.__init__, scenes.rough_map = lambda *_: None, lambda *_: _sleep(2)
 
 
 def _sleep(kind, count=1):
