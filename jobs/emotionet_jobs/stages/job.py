@@ -1,5 +1,6 @@
 """What the stages of one command share: the lake, Spark, the models, and the damage that they have met."""
 
+import sys
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -13,6 +14,8 @@ from emotionet_jobs.cluster import session, tasks
 from emotionet_jobs.lake import batches, duckdb_views, models
 from emotionet_jobs.lake.batches import NO_ORIGINAL
 from emotionet_jobs.lake.commits import REPAIR_HINT, Item, Lake, Result
+from emotionet_jobs.lake.index import hash_tables, segments
+from emotionet_jobs.lake.index.segments import Index
 from emotionet_jobs.stages import dedup, filter
 from emotionet_jobs.stages.annotate import Annotator
 from emotionet_jobs.stages.overlap import Claims
@@ -22,7 +25,7 @@ IMAGES_A_CORE = 2500  # a batch, which is what a crash can cost, then takes well
 MOST_IMAGES_A_BATCH = 100_000  # the driver holds a thin row for each
 _ANNOTATING_IS_QUICKER, _BATCHES_A_JOB = 5, 200
 _WORTH_STARTING_SECONDS = 30
-_STARTING = threading.Lock()
+_MOST_UNINDEXED = 16
 _UNFORGOTTEN = "SELECT value FROM given EXCEPT SELECT value FROM tombstones ORDER BY value"
 
 
@@ -33,6 +36,7 @@ class Job:
     lake: Lake
     master: str | None = None
     damaged: set[str] = field(default_factory=set)  # the images whose stored bytes could not be read
+    _indexing: threading.Lock = field(default_factory=threading.Lock)
     _claims: dict[str, Claims] = field(default_factory=dict)
     _annotators: dict[str, Annotator] = field(default_factory=dict)
 
@@ -47,8 +51,7 @@ class Job:
     @cached_property
     def spark(self) -> SparkSession:
         """Started when first needed, which for `forget` is seldom."""
-        with _STARTING:
-            return session.start(self.master)
+        return session.start(self.master)
 
     @property
     def batch_size(self) -> int:
@@ -77,8 +80,21 @@ class Job:
         """Deduplicate the first batch that awaits it, and return whether there was one."""
         if (number := self.lake.count("duplicates")) >= self.lake.count("images"):
             return False
-        self.lake.publish("duplicates", number, dedup.find_duplicates(self.spark, self.lake, number, self.damaged))
+        self.lake.publish("duplicates", number, self.duplicates_in(number))
         return True
+
+    def duplicates_in(self, number: int) -> pa.Table:
+        """Return a batch's rows of `duplicates`. Earlier batches are indexed first, if many are not."""
+        lake, index = self.lake, hash_tables.INDEX
+        while sum(not segment.name for segment in segments.cover(lake, index, number)) > _MOST_UNINDEXED:
+            if not self.refresh([index], number):
+                break
+        return dedup.find_duplicates(self.spark, lake, number, self.damaged)
+
+    def refresh(self, indexes: Sequence[Index], stop: int = sys.maxsize) -> bool:
+        """Call `segments.refresh`, in one thread at a time so that no segment is written twice."""
+        with self._indexing:
+            return segments.refresh(self.lake, indexes, stop)
 
     def annotate_next(self) -> bool:
         """Annotate the first batches that await the chosen model, and return whether there were any."""

@@ -6,7 +6,7 @@ from functools import cached_property, partial
 
 from emotionet_jobs.lake import chores, models, runs
 from emotionet_jobs.lake.commits import Lake
-from emotionet_jobs.lake.index import hash_tables, lookups, segments
+from emotionet_jobs.lake.index import hash_tables, lookups
 from emotionet_jobs.lake.tallies import keeping
 from emotionet_jobs.lake.upkeep import forgetting, tombstones
 from emotionet_jobs.stages import rebuild
@@ -110,7 +110,7 @@ class Pipeline(Job):
 
     def _index_next(self) -> bool:
         counts = tuple(self.lake.count(index.table) for index in INDEXES)
-        if counts != self._indexed and self._step(partial(segments.refresh, self.lake, INDEXES)):
+        if counts != self._indexed and self._step(partial(self.refresh, INDEXES)):
             return True
         self._indexed = counts
         return False

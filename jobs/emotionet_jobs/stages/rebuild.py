@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from emotionet_jobs.lake import batches, chores, duckdb_views, models
 from emotionet_jobs.lake.batches import NO_ORIGINAL
 from emotionet_jobs.lake.commits import Damaged, Lake
-from emotionet_jobs.stages import dedup, filter
+from emotionet_jobs.stages import filter
 from emotionet_jobs.stages.job import Job
 from emotionet_schemas.tables import IMAGES, conformed
 from emotionet_schemas.views import AUS_ONLY
@@ -65,7 +65,7 @@ def finish(job: Job) -> None:
 def _dedup_again(job: Job, number: int, unknown: set[str]) -> None:
     lake, name = job.lake, job.lake.file("duplicates", number)
     old = lake.read(name).to_pylist()
-    rows = {row["image_id"]: row for row in dedup.find_duplicates(job.spark, lake, number, job.damaged).to_pylist()}
+    rows = {row["image_id"]: row for row in job.duplicates_in(number).to_pylist()}
     # A pair that can no longer be compared keeps its verdict.
     blind = unknown | job.damaged
     rows |= {row["image_id"]: row for row in old if not blind.isdisjoint((row["image_id"], row["duplicate_of"]))}

@@ -6,6 +6,7 @@ a larger one from the commits. `Lake.rewrite` deletes the segments of the commit
 
 import itertools
 import re
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -55,9 +56,12 @@ def discard(lake: Lake, segment: Segment) -> None:
         lake.storage.delete(segment.name)
 
 
-def refresh(lake: Lake, indexes: Sequence[Index]) -> bool:
-    """Write some of the segments that are due, in a step, and return whether there were any."""
-    due = list(itertools.islice(((i, s) for i in indexes for s in _due(lake, i)), _SEGMENTS_A_ROUND))
+def refresh(lake: Lake, indexes: Sequence[Index], stop: int = sys.maxsize) -> bool:
+    """Write some of the segments that are due, in a step, and return whether there were any.
+
+    Commits from `stop` on are left without one.
+    """
+    due = list(itertools.islice(((i, s) for i in indexes for s in _due(lake, i, stop)), _SEGMENTS_A_ROUND))
     seconds = sum(index.seconds_a_row * segment.rows for index, segment in due)
     for (index, segment), staged in zip(due, lake.spread(partial(_stage, lake), due, seconds), strict=True):
         lake.storage.make_folder(f"{INDEX}/{index.table}")
@@ -79,9 +83,9 @@ def _cover(stored: list[Segment], stop: int) -> Iterator[Segment]:
         number = segment.numbers.stop
 
 
-def _due(lake: Lake, index: Index) -> Iterator[Segment]:
+def _due(lake: Lake, index: Index, most: int) -> Iterator[Segment]:
     """Delete the segments that larger ones have replaced, and yield those that should be written."""
-    stored, count = _stored(lake, index), lake.count(index.table, index.model_id)
+    stored, count = _stored(lake, index), min(most, lake.count(index.table, index.model_id))
     parts = list(_cover([segment for segment in stored if segment.numbers.stop <= count], count))
     for segment in set(stored) - set(parts):
         discard(lake, segment)
