@@ -29,7 +29,6 @@ class Index:
     write: Callable[[Lake, range, BinaryIO], None]
     most_rows: int  # in a segment, unless one commit has more
     seconds_a_row: float = 1e-6  # to write
-    model_id: str | None = None
     sized_by: str | None = None  # the table whose rows count, if it is another of the same batches
 
 
@@ -85,13 +84,13 @@ def _cover(stored: list[Segment], stop: int) -> Iterator[Segment]:
 
 def _due(lake: Lake, index: Index, most: int) -> Iterator[Segment]:
     """Delete the segments that larger ones have replaced, and yield those that should be written."""
-    stored, count = _stored(lake, index), min(most, lake.count(index.table, index.model_id))
+    stored, count = _stored(lake, index), min(most, lake.count(index.table))
     parts = list(_cover([segment for segment in stored if segment.numbers.stop <= count], count))
     for segment in set(stored) - set(parts):
         discard(lake, segment)
 
     def rows_of(part: Segment) -> int:
-        name = lake.file(index.sized_by or index.table, part.numbers.start, index.model_id)
+        name = lake.file(index.sized_by or index.table, part.numbers.start)
         return part.rows or ROWS_A_FILE + lake.row_count(name)
 
     sizes: list[int] = []
