@@ -31,6 +31,8 @@ _FACE = ("face_id", "image_id", "url", "x", "y", "width", "height", "yaw", "pitc
 # Rows of lake format 1 have no `prototype`, and their `emotion` is one.
 PROTOTYPE = "coalesce(a.prototype, CASE WHEN a.basic_emotion IS NULL THEN a.emotion END)"
 _DERIVED = {"prototype": f"{PROTOTYPE} AS prototype"}
+# Of an image's sightings `s`, the one with the least of this gives the credit.
+PREFERENCE = "concat_ws(' ', licence IS NULL, author IS NULL, url, version, source, keyword, s.concept)"
 # DuckDB's min_by skips a null, which would take each part of a credit from another sighting.
 _CREDIT = ", ".join(f"nullif(min_by(coalesce({name}, ''), preference), '') AS {name}" for name in CREDIT)
 _WORD = re.compile(r"\w+")
@@ -118,9 +120,7 @@ _VIEWS = {
             SELECT image_id, c.lineage, {", ".join(CREDIT)},
                 CASE WHEN NOT placeholder THEN s.concept END AS concept,
                 CASE WHEN NOT placeholder THEN keyword END AS keyword,
-                CASE WHEN same_bytes THEN
-                    concat_ws(' ', licence IS NULL, author IS NULL, url, version, source, keyword, s.concept)
-                END AS preference
+                CASE WHEN same_bytes THEN {PREFERENCE} END AS preference
             FROM image_sightings s LEFT JOIN concepts c ON c.concept = CASE WHEN NOT placeholder THEN s.concept END
         ) seen GROUP BY image_id
     """,

@@ -77,6 +77,7 @@ class Tangle:
             rows = [
                 {"image_id": image, "face_id": f"{image}-{n}", "model_id": self.model_id, "x": 30 * n, **BOX}
                 | {"drawing": pick([False] * 4 + [True]), "emotion": pick(["happy", "sad", None]), "hidden": []}
+                | pick([{"aus": [], "au04": 0, "au04_prob": 0.1}, {"aus": [12], "au12": 2, "au12_prob": 0.9}])
                 for image in lake.read(lake.file("images", number))["image_id"].to_pylist()
                 for n in range(self.random.randint(1, 2) * (image in self.kept))
             ]

@@ -13,6 +13,7 @@ from emotionet_schemas.views import AUS_ONLY
 
 # Any face that the model has coded tells what it can do, so the joins of `current_annotations` are spared.
 _CODED = f"(FROM annotations WHERE model_id = {SHOWN_MODEL})"
+_FIRST_FACES = 1000
 _ANOTHER = "`emotionet annotate --model MODEL` codes the lake with another"
 
 
@@ -38,7 +39,9 @@ class Abilities:
     def looks(self) -> list[str]:
         """The basic emotions that the model has learnt. Without any, its `emotion` is Table 1's."""
         counts = ", ".join(f"count({name}_prob)" for name in BASIC_EMOTIONS)
-        (row,) = self.connection.sql(f"SELECT {counts} FROM {_CODED}").fetchall()
+        (row,) = self.connection.sql(f"SELECT {counts} FROM (FROM {_CODED} LIMIT {_FIRST_FACES})").fetchall()
+        if not all(row):
+            (row,) = self.connection.sql(f"SELECT {counts} FROM {_CODED}").fetchall()
         return [name for name, count in zip(BASIC_EMOTIONS, row, strict=True) if count]
 
     def require_aus(self, aus: Iterable[int], purpose: str = "") -> None:

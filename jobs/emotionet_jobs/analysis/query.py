@@ -15,10 +15,11 @@ from emotionet_jobs.analysis.abilities import Abilities
 from emotionet_jobs.analysis.terms import AuTerm
 from emotionet_jobs.lake import duckdb_views
 from emotionet_jobs.lake.commits import Lake
+from emotionet_jobs.lake.tallies import shortcuts
 from emotionet_schemas.coding import coded_aus
 from emotionet_schemas.errors import UserError
 from emotionet_schemas.facs import AUS, EMOTIONS, INTENSITIES, au_column
-from emotionet_schemas.views import PROTOTYPE
+from emotionet_schemas.views import PREFERENCE, PROTOTYPE
 
 RANKING = "posterior DESC, size DESC, face_id"
 
@@ -92,7 +93,8 @@ class Selection(NamedTuple):
 @contextmanager
 def matching(lake: Lake, query: Query) -> Iterator[Matches]:
     """Yield the answer to a query. A name that means nothing, or that the lake's model lacks, raises `UserError`."""
-    with duckdb_views.connect(lake) as connection:
+    with shortcuts.connect(lake) as connection:
+        shortcuts.hold_reviews(connection)
         model = Abilities(connection)
         condition, posterior, title = selection(model, query)
         connection.execute(f"""
@@ -227,7 +229,12 @@ def _origin_tests(connection: duckdb.DuckDBPyConnection, query: Query) -> Iterat
     if query.licences:
         known = _column(connection, "SELECT licence FROM sightings UNION SELECT licence FROM current_study")
         wanted = sorted({name for text in query.licences for name in terms.licences(text, known)})
-        licensed = f"SELECT image_id FROM image_origins WHERE licence IN {literals(wanted)}"
+        # As `image_origins` chooses, but by a window, which can spill to the disk.
+        licensed = f"""
+            SELECT image_id FROM image_sightings s WHERE same_bytes AND licence IS NOT NULL
+            QUALIFY row_number() OVER (PARTITION BY image_id ORDER BY {PREFERENCE}) = 1
+                AND licence IN {literals(wanted)}
+        """
         yield f"image_id IN ({licensed})", f"licence {' or '.join(wanted)}"
     if query.crawls:
         known = _column(connection, "SELECT DISTINCT crawl_id FROM sightings")

@@ -22,14 +22,16 @@ def review(
 ) -> None:
     """Accept, reject or recode faces from a spreadsheet."""
     from emotionet_jobs.lake.commits import Lake
+    from emotionet_jobs.lake.tallies.keeping import count_reviews
     from emotionet_jobs.review.code_sheets import save_sheet
     from emotionet_jobs.terminal.progress import say
 
-    counts = save_sheet(Lake.open(lake), codes)
+    counts = save_sheet(opened := Lake.open(lake), codes)
     unchanged = counts.pop("unchanged", 0)
     verdicts = ", ".join(f"{count:,} {verdict}" for verdict, count in sorted(counts.items()))
     saved = f"Saved {counts.total():,} review{'s' * (counts.total() != 1)}{f' ({verdicts})' if verdicts else ''}."
     say(saved + (f" The lake had {unchanged:,} already." if unchanged else ""))
+    count_reviews(opened)
 
 
 @commands.command()
@@ -39,13 +41,15 @@ def serve(
 ) -> None:
     """Browse, review and audit the lake in a browser on this machine."""
     from emotionet_jobs.lake.commits import Lake
+    from emotionet_jobs.lake.tallies.keeping import count_reviews
     from emotionet_jobs.terminal.progress import say
     from emotionet_jobs.webapp.server import LOOPBACK, listening
 
-    with listening(Lake.open(lake), port) as server:
+    with listening(opened := Lake.open(lake), port) as server:
         gc.freeze()  # or a save would now and then wait for the collector to walk all that has been imported
         say(f"Serving the lake at http://{LOOPBACK}:{server.port}/ until Ctrl-C")
         server.serve_forever()
+    count_reviews(opened)
 
 
 @commands.command()

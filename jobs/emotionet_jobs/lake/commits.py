@@ -167,8 +167,9 @@ class Lake:
         return list(numbers)
 
     def latest(self, table: str) -> dict[str, Any]:
-        """Return the last row of a small table, or nothing."""
-        rows = (row for name in reversed(self.files(table)) for row in reversed(self.read(name).to_pylist()))
+        """Return the last row of a small table, or nothing. Its time is left out, as that would import pandas."""
+        columns = [column.name for column in TABLES[table] if not pa.types.is_timestamp(column.type)]
+        rows = (row for name in reversed(self.files(table)) for row in reversed(self.read(name, columns).to_pylist()))
         return next(rows, {})
 
     @staticmethod

@@ -31,7 +31,8 @@ class Pipeline(Job):
         def has_room() -> bool:
             return self.lake.count("downloads") - self.lake.count("images") < _BATCHES_AHEAD
 
-        later = [self._lane("dedup", self.dedup_next), *self._annotating()]
+        tallying = Lane("tally", partial(self._step, partial(keeping.advance, self.lake)), polls=True)
+        later = [self._lane("dedup", self.dedup_next), *self._annotating(), tallying]
         self._overlap([self._filtering(detector), *later], crawl, has_room)
         self._finish_annotating()
 

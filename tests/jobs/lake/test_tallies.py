@@ -2,7 +2,6 @@
 
 import os
 import shutil
-from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -12,7 +11,7 @@ from emotionet_jobs.lake.commits import INDEX, TALLY_FILES, TALLY_NOTE, Lake
 from emotionet_jobs.lake.index import lookups, segments
 from emotionet_jobs.lake.tallies import keeping, shortcuts
 from emotionet_jobs.lake.tallies.progression import Present
-from emotionet_jobs.lake.tallies.sums import TALLIES
+from emotionet_jobs.lake.tallies.sums import TALLIES, counting
 from support.tangled_lake import Tangle
 
 SEEDS = int(os.environ.get("EMOTIONET_SEEDS", "1"))
@@ -33,10 +32,8 @@ def tangle(writer):
 
 def from_the_views(lake):
     with duckdb_views.connect(lake) as connection:
-        return {
-            name: Counter(connection.sql(f"SELECT {', '.join(keys)} FROM ({rows})").fetchall())
-            for name, (keys, rows) in TALLIES.items()
-        }
+        rows = {name: connection.sql(counting(name, lake.aus())).fetchall() for name in TALLIES}
+    return {name: {row[1 : 1 + len(TALLIES[name].keys)]: row[-1] for row in some} for name, some in rows.items()}
 
 
 def tallied(lake, read=keeping.current):
@@ -81,6 +78,24 @@ def test_a_long_way_is_gone_in_strides(tangle, monkeypatch):
     monkeypatch.delattr(Present, "recount")
     keeping.refresh(tangle.lake)
     assert tallied(tangle.lake, keeping.at_hand) == from_the_views(tangle.lake)
+
+
+def test_a_first_run_is_counted_as_it_goes(writer, monkeypatch):
+    tangle = Tangle(writer, 1)
+    monkeypatch.setattr(keeping, "ROWS_A_STRIDE", 2 * segments.ROWS_A_FILE)
+    monkeypatch.delattr(Present, "recount")
+    advanced = []
+    for _ in range(5):
+        tangle.sight(), tangle.download(), tangle.filter(), tangle.dedup(), tangle.annotate()
+        advanced.append(keeping.advance(writer))
+    assert advanced == [False, False, True, False, True]
+    assert tallied(writer) == from_the_views(writer)
+
+
+def test_saved_reviews_are_counted(tangle):
+    tangle.review()
+    keeping.count_reviews(Lake(tangle.lake.location))
+    assert not keeping.refresh(tangle.lake)
 
 
 def _rewrite_a_commit(tangle):

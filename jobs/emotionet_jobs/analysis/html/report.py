@@ -7,16 +7,19 @@ from typing import Any
 import duckdb
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from emotionet_jobs.analysis import query
 from emotionet_jobs.analysis.abilities import Abilities
 from emotionet_jobs.analysis.html.pages import write_page
-from emotionet_jobs.lake import duckdb_views
+from emotionet_jobs.lake import duckdb_views, models
 from emotionet_jobs.lake.commits import Lake
-from emotionet_schemas.facs import INTENSITIES, PARTS, au_column, au_name
+from emotionet_jobs.lake.tallies import keeping
+from emotionet_schemas.facs import INTENSITIES, PARTS, au_name
 from emotionet_schemas.statuses import Status
-from emotionet_schemas.views import CONCEPT_WORD
+from emotionet_schemas.views import CONCEPT_WORD, views
 
+Rows = list[dict[str, Any]]
 _CONCEPTS_SHOWN, _EMOTIONS_SHOWN = 25, 12
 
 # Each step, and why URLs end before it.
@@ -37,68 +40,70 @@ _FUNNEL: dict[str, dict[str, str]] = {
     },
 }
 _REASONS = {status: words for reasons in _FUNNEL.values() for status, words in reasons.items()}
-_CATEGORY = "coalesce(emotion, if(len(hidden) > 0, 'partly hidden', 'no category'))"
-_CONCEPT_EMOTIONS = f"""
-    SELECT word, {_CATEGORY}, count(*) FROM expressions JOIN (
-        SELECT DISTINCT image_id, coalesce(word, keyword) AS word
-        FROM image_sightings LEFT JOIN families USING (concept) WHERE NOT placeholder
-    ) USING (image_id)
+_SIGHTED = "SELECT DISTINCT concept FROM sightings WHERE concept IS NOT NULL"
+# A face counts once for each word that its image was found under.
+_CONCEPT_EMOTIONS = """
+    SELECT word, category, sum(n)::BIGINT FROM words JOIN (
+        SELECT DISTINCT words, coalesce(word, pair[2]) AS word
+        FROM (SELECT words, unnest(words::JSON::TEXT[][]) AS pair FROM (SELECT DISTINCT words FROM words))
+        LEFT JOIN families ON concept = pair[1]
+    ) USING (words)
     WHERE word IS NOT NULL GROUP BY ALL ORDER BY ALL
 """
 
 
 def write_report(path: Path, lake: Lake) -> None:
-    with duckdb_views.connect(lake) as connection:
-        figures = summarise(connection)
     name = lake.location.rstrip("/").rpartition("/")[2]
-    write_page(path, "report.html", name=name, intensities=INTENSITIES, **figures)
+    write_page(path, "report.html", name=name, intensities=INTENSITIES, **figures(lake))
 
 
-def summarise(connection: duckdb.DuckDBPyConnection) -> dict[str, Any]:
-    """Return the report's figures."""
-    model = Abilities(connection)
-    faces, model_id = connection.sql("SELECT count(*), max(model_id) FROM expressions").fetchall()[0]
-    figures = {"funnel": _funnel(connection), "faces": faces, "model_id": model_id}
-    figures |= {"aus": _aus(connection, model.aus), "hidden": _hidden(connection)}
-    return figures | (_emotions(connection) if model.emotions else {"emotions": [], "basic": [], "concepts": []})
+def figures(lake: Lake) -> dict[str, Any]:
+    tallies = keeping.current(lake, "stages", "words", "patterns", "levels", "looks")
+    looks = tallies["looks"].to_pylist()
+    with duckdb_views.connect(lake, ["concepts", "sightings", "annotations", "models"]) as connection:
+        model = Abilities(duckdb_views.define(connection, {"current_model": views()["current_model"]}))
+        found: dict[str, Any] = {
+            "faces": sum(row["n"] for row in looks),
+            "model_id": models.shown(lake) if looks else None,
+        }
+        found |= {"funnel": _funnel(tallies["stages"]), "hidden": _hidden(looks)}
+        found |= {"aus": _aus(model.aus, tallies["patterns"], tallies["levels"])}
+        if not model.emotions:
+            return found | {"emotions": [], "basic": [], "concepts": []}
+        return found | _emotions(connection.register("words", tallies["words"]), looks)
 
 
-def _aus(connection: duckdb.DuckDBPyConnection, aus: list[int]) -> list[dict[str, Any]]:
+def _aus(aus: list[int], patterns: pa.Table, levels: pa.Table) -> list[dict[str, Any]]:
     """Count each AU, alone and with each other one, out of the faces in which it could be seen."""
-    present = [f"list_contains(aus, {au})" for au in aus]
-    seen = [f"{au_column(au)}_prob IS NOT NULL" for au in aus]
-    patterns = connection.sql(f"SELECT count(*), {', '.join(present + seen)} FROM expressions GROUP BY ALL")
     counts = np.zeros((len(aus) + 1, 2 * len(aus)))
-    for batch in patterns.to_arrow_reader(100_000):
-        faces, *flags = (column.to_numpy(zero_copy_only=False).astype(float) for column in batch.columns)
+    for batch in patterns.to_batches(100_000):
+        lists = [pc.binary_join_element_wise("", batch[name].fill_null(""), "", " ") for name in ("present", "seen")]
+        flags = [pc.match_substring(some, f" {au} ").to_numpy(zero_copy_only=False) for some in lists for au in aus]
+        faces = batch["n"].to_numpy().astype(float)
         counts += np.array([*flags[: len(aus)], np.ones(len(faces))]) * faces @ np.transpose(flags)
     *rows, everyone = counts.astype(int).tolist()
-    grades = ", ".join(f"histogram({au_column(au)})" for au in aus)
-    (levels,) = connection.sql(f"SELECT {grades} FROM expressions").fetchall()
+    graded = {(int(row["au"]), int(row["level"])): row["n"] for row in levels.to_pylist()}
     return [
         {
             "au": au,
             "name": au_name(au),
             "count": everyone[at],
             "seen": everyone[len(aus) + at],
-            "levels": [(levels[at] or {}).get(level, 0) for level in range(1, len(INTENSITIES) + 1)],
+            "levels": [graded.get((au, level), 0) for level in range(1, len(INTENSITIES) + 1)],
             "together": list(zip(rows[at][: len(aus)], rows[at][len(aus) :], strict=True)),
         }
         for at, au in enumerate(aus)
     ]
 
 
-def _hidden(connection: duckdb.DuckDBPyConnection) -> list[tuple[str, int]]:
-    parts = ", ".join(f"count_if(list_contains(hidden, '{part}'))" for part in PARTS)
-    told, *counts = connection.sql(f"SELECT count(hidden), count_if(hidden = []), {parts} FROM expressions").fetchall()[
-        0
-    ]
-    return list(zip(["nothing", *PARTS], counts, strict=True)) if told else []
+def _hidden(looks: Rows) -> list[tuple[str, int]]:
+    told = [(row["hidden"].split() or ["nothing"], row["n"]) for row in looks if row["hidden"] is not None]
+    return [(part, sum(n for parts, n in told if part in parts)) for part in ("nothing", *PARTS)] if told else []
 
 
-def _funnel(connection: duckdb.DuckDBPyConnection) -> list[tuple[str, int, dict[str, int]]]:
+def _funnel(stages: pa.Table) -> list[tuple[str, int, dict[str, int]]]:
     """Return each step with the number of URLs that reach it, and the number lost just before it by reason."""
-    counts = connection.sql("SELECT status, stage, count(*) FROM outcomes GROUP BY ALL ORDER BY ALL").fetchall()
+    counts = sorted((row["status"], row["stage"], row["n"]) for row in stages.to_pylist())
     steps = list(_FUNNEL)
     losses: dict[str, Counter[str]] = {step: Counter() for step in steps}
     for status, stage, count in counts:
@@ -114,11 +119,13 @@ def _funnel(connection: duckdb.DuckDBPyConnection) -> list[tuple[str, int, dict[
     return funnel
 
 
-def _emotions(connection: duckdb.DuckDBPyConnection) -> dict[str, Any]:
-    def counts(category: str) -> list[tuple[str, int]]:
-        return connection.sql(f"SELECT {category}, count(*) FROM expressions GROUP BY 1 ORDER BY 2 DESC, 1").fetchall()
+def _emotions(connection: duckdb.DuckDBPyConnection, looks: Rows) -> dict[str, Any]:
+    def ranked(column: str) -> list[tuple[str, int]]:
+        names = {row[column] for row in looks} - {None}
+        counts = [(name, sum(row["n"] for row in looks if row[column] == name)) for name in names]
+        return sorted(counts, key=lambda pair: (-pair[1], pair[0]))
 
-    emotions, basic = counts(_CATEGORY), [row for row in counts("basic_emotion") if row[0]]
+    emotions, basic = ranked("category"), ranked("basic_emotion")
     connection.register("families", _families(connection))
     columns = [name for name, _ in emotions[:_EMOTIONS_SHOWN]]
     by_concept: dict[str, Counter[str]] = {}
@@ -133,7 +140,7 @@ def _emotions(connection: duckdb.DuckDBPyConnection) -> dict[str, Any]:
 def _families(connection: duckdb.DuckDBPyConnection) -> pa.Table:
     """Pair the word of each concept that was sighted with all that `query --concept` takes it for."""
     stored = query.stored_concepts(connection)
-    sighted = f"SELECT {CONCEPT_WORD}, list(DISTINCT concept) FROM sightings WHERE concept IS NOT NULL GROUP BY 1"
+    sighted = f"SELECT {CONCEPT_WORD}, list(concept) FROM ({_SIGHTED}) GROUP BY 1"
     pairs = [
         {"word": word, "concept": concept}
         for word, own in connection.sql(sighted).fetchall()

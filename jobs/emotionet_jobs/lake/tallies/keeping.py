@@ -14,15 +14,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from emotionet_jobs.lake import locks
+from emotionet_jobs.lake import locks, runs
 from emotionet_jobs.lake.commits import TALLY_FILES, TALLY_NOTE, Lake, parquet_writer
 from emotionet_jobs.lake.tallies import sums
 from emotionet_jobs.lake.tallies.progression import Position, Present
-from emotionet_jobs.lake.tallies.sums import RULES, SUMS, TALLIES
+from emotionet_jobs.lake.tallies.sums import SUMS, TALLIES
+from emotionet_schemas.errors import UserError
 
-ROWS_A_STRIDE = 200_000  # of one table; their families are held in memory
-_MOST_BEHIND = 1.25  # a lake that has grown by more, and by more than a stride, is quicker to count afresh
+ROWS_A_STRIDE = 100_000  # of one table; their families are held in memory
+_MOST_BEHIND = 1.25  # a lake that has grown by more, and by more than a few strides, is quicker to count afresh
+_FEW_STRIDES = 4
 _GROWTH = 4  # a file is merged once those after it are a quarter of its size, so a sum is rewritten only a few times
+_WAITING_FOR = "another run to count the lake"
 _UNREADABLE = (OSError, ValueError, KeyError, TypeError, pa.ArrowException)
 
 
@@ -38,18 +41,38 @@ class Stored:
 
 def refresh(lake: Lake) -> bool:
     """Bring the stored tallies up to date, in a step, and return whether they were behind."""
-    with locks.held(lake, "tallies", "another run to count the lake"):
+    with locks.held(lake, "tallies", _WAITING_FOR):
         present, stored = Present(lake), _stored(lake)
         if stored and stored.position == present.position:
             return False
         with suppress(_Lost):
             if stored and _is_near(present, stored.position):
                 while stored.position != present.position:
-                    stop = present.towards(stored.position, ROWS_A_STRIDE)
-                    stored = _store(lake, stored.files, stop, present.gain(stored.position, stop, TALLIES))
+                    stored = _stride(present, stored)
                 return True
         _store(lake, {}, present.position, present.recount(TALLIES))
         return True
+
+
+def advance(lake: Lake) -> bool:
+    """Count one stride, in a step, if more than that is annotated, so that a long run leaves little for its end."""
+    with locks.held(lake, "tallies", _WAITING_FOR), suppress(_Lost):
+        present, stored = Present(lake), _stored(lake)
+        if stored is None or not present.follows(stored.position):
+            stored = Stored(present.start, {})
+        stop = present.towards(stored.position, ROWS_A_STRIDE)
+        if stop.commits["annotations"] < present.position.commits["annotations"] and _is_near(present, stored.position):
+            _stride(present, stored)
+            return True
+    return False
+
+
+def count_reviews(lake: Lake) -> None:
+    """Spare readers the reviews that are not counted yet, unless that would take long or the lake cannot be written."""
+    present, stored = Present(lake), _stored(lake)
+    if stored and stored.position.reviews < present.position.reviews and _is_within_reach(present, stored.position):
+        with suppress(UserError), runs.present(lake) as writer, runs.step(writer):
+            refresh(writer)
 
 
 def current(lake: Lake, *names: str) -> dict[str, pa.Table]:
@@ -66,9 +89,7 @@ def at_hand(lake: Lake, *names: str) -> dict[str, pa.Table]:
 def _caught_up(present: Present, names: Collection[str]) -> dict[str, pa.Table]:
     lake, now = present.lake, present.position
     stored = _stored(lake)
-    if stored is None or not present.follows(stored.position):
-        return {}
-    if present.towards(stored.position, ROWS_A_STRIDE) != now:
+    if stored is None or not _is_within_reach(present, stored.position):
         return {}
     try:
         parts = [_read(lake, name, names) for name in stored.files]
@@ -87,18 +108,27 @@ def _apart(rows: pa.Table, names: Collection[str]) -> dict[str, pa.Table]:
     return {name: sums.one(rows, name) for name in names}
 
 
+def _is_within_reach(present: Present, earlier: Position) -> bool:
+    return present.follows(earlier) and present.towards(earlier, ROWS_A_STRIDE) == present.position
+
+
+def _stride(present: Present, stored: Stored) -> Stored:
+    stop = present.towards(stored.position, ROWS_A_STRIDE)
+    return _store(present.lake, stored.files, stop, present.gain(stored.position, stop, TALLIES))
+
+
 def _is_near(present: Present, earlier: Position) -> bool:
     now = present.position
     return present.follows(earlier) and (
         now.commits["downloads"] <= _MOST_BEHIND * earlier.commits["downloads"]
-        or present.towards(earlier, ROWS_A_STRIDE) == now
+        or present.towards(earlier, _FEW_STRIDES * ROWS_A_STRIDE).commits["downloads"] == now.commits["downloads"]
     )
 
 
 def _stored(lake: Lake) -> Stored | None:
     with suppress(*_UNREADABLE):
         note = json.loads(lake.storage.read(TALLY_NOTE))
-        if note["rules"] == RULES and all(map(lake.storage.exists, note["files"])):
+        if note["rules"] == sums.rules() and all(map(lake.storage.exists, note["files"])):
             return Stored(Position(**note["position"]), note["files"])
     return None
 
@@ -125,7 +155,7 @@ def _store(lake: Lake, files: dict[str, int], position: Position, gain: pa.Table
             writer.write_table(rows, row_group_size=rows.num_rows + 1)
     stored = Stored(position, files | {name: gain.num_rows})
     with lake.replacing(TALLY_NOTE) as file:
-        file.write(json.dumps({"rules": RULES, **asdict(stored)}).encode())
+        file.write(json.dumps({"rules": sums.rules(), **asdict(stored)}).encode())
     for entry in lake.storage.entries(TALLY_FILES):
         if (other := f"{TALLY_FILES}/{entry.base_name}") not in (TALLY_NOTE, *stored.files):
             lake.storage.delete(other)

@@ -1,28 +1,30 @@
 """Tells how far a lake has come, and what its tallies gain from one such position to a later one."""
 
 import sys
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import dataclass, replace
+from functools import partial
 
 import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from emotionet_jobs.lake import duckdb_views, models
+from emotionet_jobs.lake import duckdb_views
 from emotionet_jobs.lake.commits import Lake
 from emotionet_jobs.lake.index import lookups
 from emotionet_jobs.lake.index.segments import ROWS_A_FILE
 from emotionet_jobs.lake.tallies import sums
-from emotionet_jobs.lake.tallies.sums import COLUMNS
 from emotionet_jobs.terminal import progress
+from emotionet_schemas.coding import coded_aus
 from emotionet_schemas.statuses import Status
-from emotionet_schemas.tables import REVIEWS, TABLES, conformed
+from emotionet_schemas.tables import REVIEWS, TABLES, conformed, tables
 
 Rows = dict[str, pa.Table]
 _BATCHED = ("annotations", "duplicates", "images", "downloads")  # file N of each is of the same batch
 _OF_IMAGES = ["image_id", "duplicate_of"]
 _COMMITS_WORTH_A_WORD = 500
-_MEMORY = "600MB"
+_MEMORY = "600MB"  # to count the whole lake
+_FILES_AT_ONCE, _SECONDS_A_FILE = 16, 0.01
 _LINKS = {"downloads": ("url", "image_id"), "duplicates": ("image_id", "duplicate_of")}
 
 
@@ -46,14 +48,21 @@ class Present:
     """A lake as it is now."""
 
     def __init__(self, lake: Lake) -> None:
-        self.lake, model_id = lake, models.shown(lake)
+        shown = lake.latest("models")
+        self.lake, model_id, self.aus = lake, shown.get("model_id"), coded_aus(shown.get("aus") or ())
+        self.inputs = sums.inputs(self.aus)
         self.reviews = pa.concat_tables(
             [REVIEWS.empty_table(), *(conformed(lake.read(name), REVIEWS) for name in lake.files("reviews"))]
         )
         # Downstream first: whatever a row refers to is then counted too, though a run may be committing meanwhile.
-        tables = ("tombstones", "video_codings", *_BATCHED, "sightings")
-        commits = {table: lake.count(table, model_id if table == "annotations" else None) for table in tables}
+        order = ("tombstones", "video_codings", *_BATCHED, "sightings")
+        commits = {table: lake.count(table, model_id if table == "annotations" else None) for table in order}
         self.position = Position(model_id, commits, len(self.reviews), self._time_of(len(self.reviews)))
+
+    @property
+    def start(self) -> Position:
+        """Where every tally is nought."""
+        return Position(self.position.model_id, dict.fromkeys(self.position.commits, 0), 0, "")
 
     def follows(self, earlier: Position) -> bool:
         """Tell whether the same model is shown, and only rows were added since."""
@@ -78,22 +87,25 @@ class Present:
         """Count tallies from all rows."""
         lake, now = self.lake, self.position
         if sum(now.commits.values()) >= _COMMITS_WORTH_A_WORD:
-            progress.say("Counting the whole lake, which takes about ten seconds for each million URLs")
+            progress.say("Counting the whole lake, which takes about twenty seconds for each million URLs")
         with duckdb_views.spilling(_MEMORY) as connection:
-            for table in COLUMNS:
+            for table in self.inputs:
                 duckdb_views.register(connection, lake, table, now.files(lake, table))
             return self._count(connection, {"reviews": self.reviews}, names)
 
     def gain(self, earlier: Position, later: Position, names: Collection[str]) -> pa.Table:
         """Count the families that the commits between two positions touch, after those and before."""
-        added = {table: self._read(table, later.files(self.lake, table, earlier.commits[table])) for table in COLUMNS}
+        added = {
+            table: _read(self.lake, schema, None, later.files(self.lake, table, earlier.commits[table]))
+            for table, schema in self.inputs.items()
+        }
         reviewed = self.reviews["image_id"][earlier.reviews : later.reviews]
-        before = _families(self.lake, earlier, added, reviewed)
+        before = _families(self.lake, self.inputs, earlier, added, reviewed)
         after = {table: pa.concat_tables([before[table], rows]) for table, rows in added.items()}
         for rows, stop in ((before, earlier.reviews), (after, later.reviews)):
             reviews = self.reviews[:stop]
             rows["reviews"] = reviews.filter(pc.is_in(reviews["image_id"], rows["annotations"]["image_id"].unique()))
-        with duckdb_views.spilling(_MEMORY) as connection:
+        with duckdb_views.spilling() as connection:
             gained = self._count(connection, after, names)
             if not any(rows.num_rows for rows in before.values()):
                 return gained
@@ -103,9 +115,10 @@ class Present:
     def _count(self, connection: duckdb.DuckDBPyConnection, rows: Rows, names: Collection[str]) -> pa.Table:
         shown = pa.table({"model_id": pa.array([self.position.model_id], pa.string()), "sequence": [0]})
         small = {"models": shown, "study": pa.Table.from_batches([], TABLES["study"])}
+        stored = tables(self.aus)
         for table, held in (rows | small).items():
-            connection.register(table, conformed(held, TABLES[table]))
-        return sums.count(connection, names, rows["reviews"].num_rows > 0)
+            connection.register(table, _padded(held, stored[table]))
+        return sums.count(connection, names, self.aus, rows["reviews"].num_rows > 0)
 
     def _time_of(self, reviews: int) -> str:
         return str(self.reviews["reviewed_at"][reviews - 1].value) if reviews else ""
@@ -115,17 +128,16 @@ class Present:
             rows, stop = rows - ROWS_A_FILE - self.lake.row_count(self.lake.file(table, stop)), stop + 1
         return stop if stop < self.position.commits[table] else sys.maxsize
 
-    def _read(self, table: str, files: list[str]) -> pa.Table:
-        return _joined(table, (self.lake.read(name, COLUMNS[table]) for name in files))
 
-
-def _families(lake: Lake, earlier: Position, added: Rows, reviewed: pa.ChunkedArray) -> Rows:
+def _families(
+    lake: Lake, inputs: dict[str, pa.Schema], earlier: Position, added: Rows, reviewed: pa.ChunkedArray
+) -> Rows:
     """Return the rows before a position that are of one family with an added row, or with a reviewed image."""
 
     def look_up(table: str, column: str, keys: pa.Array) -> pa.Table:
-        return lookups.rows(lake, table, column, keys, COLUMNS[table], earlier.commits[table])
+        return lookups.rows(lake, table, column, keys, inputs[table].names, earlier.commits[table])
 
-    found: Rows = {table: _joined(table, []) for table in _LINKS}
+    found: Rows = {table: pa.Table.from_batches([], inputs[table]) for table in _LINKS}
     urls = images = pa.array([], pa.string())
     forgotten = added["tombstones"].filter(pc.equal(added["tombstones"]["kind"], "image"))["value"]
     new_urls, new_images = _keys(added, ["url"], urls), _keys(added, _OF_IMAGES, images, reviewed, forgotten)
@@ -140,8 +152,10 @@ def _families(lake: Lake, earlier: Position, added: Rows, reviewed: pa.ChunkedAr
         new_urls, new_images = _keys(linked, ["url"], urls), _keys(linked, _OF_IMAGES, images)
 
     def of_images(table: str, files: list[str]) -> pa.Table:
-        read = (lake.read(name, COLUMNS[table]) for name in files)
-        return _joined(table, (rows.filter(pc.is_in(rows["image_id"], images)) for rows in read))
+        runs = [files[start : start + _FILES_AT_ONCE] for start in range(0, len(files) or 1, _FILES_AT_ONCE)]
+        return pa.concat_tables(
+            lake.spread(partial(_read, lake, inputs[table], images), runs, _SECONDS_A_FILE * len(files))
+        )
 
     batches = lookups.commits(lake, "images", "image_id", images, earlier.commits["annotations"])
     found["images"] = look_up("images", "image_id", images)
@@ -154,13 +168,25 @@ def _families(lake: Lake, earlier: Position, added: Rows, reviewed: pa.ChunkedAr
     }
 
 
-def _keys(tables: Rows, columns: list[str], known: pa.Array, *more: pa.ChunkedArray) -> pa.Array:
+def _keys(found: Rows, columns: list[str], known: pa.Array, *more: pa.ChunkedArray) -> pa.Array:
     """Return the values in these columns that are not yet known."""
-    held = [*more, *(rows[name] for rows in tables.values() for name in columns if name in rows.column_names)]
+    held = [*more, *(rows[name] for rows in found.values() for name in columns if name in rows.column_names)]
     keys = pa.chunked_array([chunk for column in held for chunk in column.chunks], pa.string()).unique().drop_null()
     return keys.filter(pc.invert(pc.is_in(keys, known)))
 
 
-def _joined(table: str, parts: Iterable[pa.Table]) -> pa.Table:
-    schema = pa.schema(map(TABLES[table].field, COLUMNS[table]))
-    return pa.concat_tables([pa.Table.from_batches([], schema), *(conformed(rows, schema) for rows in parts)])
+def _read(lake: Lake, schema: pa.Schema, images: pa.Array | None, files: list[str]) -> pa.Table:
+    """Return the rows of some files, or just those of some images."""
+    parts = [pa.Table.from_batches([], schema)]
+    for name in files:
+        rows = lake.read(name, schema.names)
+        wanted = rows if images is None else rows.filter(pc.is_in(rows["image_id"], images))
+        parts.append(conformed(wanted, schema))
+    return pa.concat_tables(parts)
+
+
+def _padded(rows: pa.Table, schema: pa.Schema) -> pa.Table:
+    """Add the columns that the views name and no tally needs. Those of a type share their nulls."""
+    nulls = {kind: pa.nulls(rows.num_rows, kind) for kind in set(schema.types)}
+    given = dict(zip(rows.column_names, rows.columns, strict=True))
+    return pa.table({column.name: given.get(column.name, nulls[column.type]) for column in schema})
