@@ -60,7 +60,7 @@ def each(
 def spread(function: Callable[[Item], Result], items: Sequence[Item], seconds: float) -> list[Result]:
     """Call a function on each item: on Spark if it is running and that is quicker. `seconds` is the work of all."""
     spark = None
-    if seconds > 2 * _JOB_SECONDS and len(items) > 1:
+    if seconds > (2 * _JOB_SECONDS if len(items) > 1 else _TASK_SECONDS):  # one large item would swell the driver
         with suppress(PySparkRuntimeError):
             spark = SparkSession.active()
     if spark is None:

@@ -29,7 +29,7 @@ _UNLESS_BARRED = ", ".join(
     f"n.{name}" if name in ("url", "version", "source", "crawl_id") else f"if(b.url IS NULL, n.{name}, NULL) AS {name}"
     for name in SIGHTINGS.names
 )
-# The sightings in `given` that the lake lacks, in SQL that Spark and DuckDB both run. The first of several copies
+# The sightings in `given` that the lake lacks. The first of several copies
 # counts, except that a flag is never lost to a copy without one. A row that is `only_a_flag` counts for a URL that
 # has another sighting. What a tombstone bars is kept bare, so that `outcomes` can name it.
 NEW_SIGHTINGS = f"""

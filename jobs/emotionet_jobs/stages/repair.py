@@ -10,6 +10,7 @@ from emotionet_crawler.settings import WebSettings
 from emotionet_crawler.urls import host_of
 from emotionet_jobs.lake import chores, duckdb_views, migration, models, numbering, packs, runs
 from emotionet_jobs.lake.commits import INDEX, SET_ASIDE, Damaged, Lake
+from emotionet_jobs.lake.crawls import backlog
 from emotionet_jobs.lake.upkeep import integrity
 from emotionet_jobs.lake.upkeep.integrity import Commit
 from emotionet_jobs.stages import originals, rebuild
@@ -57,6 +58,9 @@ def repair(lake: Lake, settings: WebSettings, master: str | None = None) -> list
         job.finish_chores()
         job.annotate()
         job.index()
+        for kind in (backlog.FILES, backlog.WEB):
+            with runs.step(lake), backlog.current(job.lake, kind):
+                pass
     return lost
 
 
