@@ -41,7 +41,8 @@ HOME = "/home/you"  # what the pages show for the folder that the examples run u
 _FENCE = re.compile(r"^```(\w*) ?(\S*)\n(.*?)^```\n", re.M | re.S)
 _PROMPT = re.compile(r"^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", re.M)
 _BEFORE_THE_SHELL = re.compile(r'((?:"[^"]*"|[^"|>])*)(.*)', re.S)
-_VARYING = re.compile(r"(?<=-)[0-9a-f]{6}\b|(?<=127\.0\.0\.1:)\d+|-{2,}")  # a crawl's name, a port, a table's rules
+# A crawl's name and a table's rules depend on the folder, and lines of progress on the machine's speed.
+_VARYING = re.compile(r"(?<=-)[0-9a-f]{6}\b|-{2,}|^Fetched .*|^[\w ]+: [\d,]+ of [\d,]+$", re.M)
 _IDLE = "document.querySelector('#viewer').open && document.querySelector('#viewer').ariaBusy == 'false'"
 _LOADED = "[...document.images].every(image => image.complete)"
 
