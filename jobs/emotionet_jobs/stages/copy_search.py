@@ -31,7 +31,7 @@ from emotionet_udf.copies.thumbnail import Thumbnail
 
 # `image` is a number in the batch, and so is `twin` if the candidate is of the batch too, or else -1.
 PAIRS = pa.schema([("image", pa.int32()), ("twin", pa.int32()), *DESCRIBED])
-DRIVER_SECONDS = 0.5  # less work than this is done sooner without a job
+DRIVER_SECONDS = 1.5  # less work than this is done sooner without a shuffle
 
 _SECONDS_AN_IMAGE, _SECONDS_A_SEGMENT, _SECONDS_A_PROBE = 0.001, 0.02, 1e-4  # a probe is one image in one segment
 _TASK_SECONDS, _GROUPS_A_TASK = 1.0, 8

@@ -20,7 +20,8 @@ def written(**named):
 
 @pytest.mark.parametrize("seed", range(20))
 def test_any_items_come_back_as_they_were_written(seed, monkeypatch):
-    monkeypatch.setattr(arrays, "_PAGES_A_READ", 7)
+    monkeypatch.setattr(arrays, "_PAGES_AT_ONCE", 7)
+    monkeypatch.setattr(arrays, "_LOCAL_PAGES", 5)
     chance, length = np.random.default_rng(seed), [0, 1, 127, 9000][seed % 4]
     made = {name: np.frombuffer(chance.bytes(length * np.dtype(kind).itemsize), kind) for name, kind in KINDS.items()}
     cuts = np.sort(chance.integers(0, length + 1, 3))

@@ -21,9 +21,9 @@ _PAGE, _CHECK = 1024, 8
 _END = struct.Struct("<II")
 # The checksum is a weighted sum of the page's words and its number, which NumPy takes for many pages at once.
 _WEIGHTS = np.cumprod(np.full(_PAGE // 8 - 1, 0x9E3779B97F4A7C15, np.uint64))
-_PAGES_A_READ = 4096
+_PAGES_AT_ONCE, _LOCAL_PAGES = 16384, 512
 # Pages that lie this close are read together, on a disk and elsewhere.
-_LOCAL_GAP, _REMOTE_GAP = 4, 32
+_LOCAL_GAP, _REMOTE_GAP = 8, 32
 _REMOTE_THREADS = 32
 
 
@@ -58,8 +58,8 @@ class ArrayWriter:
 
     def _write(self, items: NDArray[Any]) -> NDArray[Any]:
         per_page = _items_a_page(items.dtype)
-        for start in range(0, len(items), per_page * _PAGES_A_READ):
-            data = np.ascontiguousarray(items[start:][: per_page * _PAGES_A_READ]).view(np.uint8)
+        for start in range(0, len(items), per_page * _PAGES_AT_ONCE):
+            data = np.ascontiguousarray(items[start:][: per_page * _PAGES_AT_ONCE]).view(np.uint8)
             size = min(len(data), per_page * items.itemsize)
             pages = np.zeros((-(-len(data) // size), _PAGE), np.uint8)
             pages[:, _CHECK:][:, :size] = np.pad(data, (0, -len(data) % size)).reshape(-1, size)
@@ -75,7 +75,9 @@ class ArrayReader:
 
     def __init__(self, file: Any, is_local: bool) -> None:
         self._file, self._is_local = file, is_local
-        self._held: dict[str, tuple[NDArray[Any], NDArray[np.bool_]]] = {}
+        # Reused, since fresh memory costs more than reading. A disk's fits the cache.
+        self._buffer = np.empty((_LOCAL_PAGES if is_local else _PAGES_AT_ONCE, _PAGE), np.uint8)
+        self._held: dict[str, tuple[NDArray[Any], Numbers]] = {}  # the pages read, and each page's row or -1
         start = max(0, file.size() - _PAGE)
         tail = file.read_at(file.size() - start, start).rjust(_END.size, b"\xff")
         length, checksum = _END.unpack(tail[-_END.size :])
@@ -92,8 +94,9 @@ class ArrayReader:
     def pages(self, name: str, numbers: Numbers) -> NDArray[Any]:
         """Return the items of some of an array's pages, whose numbers rise. Pages between them may be among them."""
         kind, _, length = self._contents[name]
-        read, items = self._read(name, numbers)
-        padding = max(0, (read[-1] + 1) * _items_a_page(kind) - length) if len(read) else 0
+        numbers, per_page = self._bridged(numbers), _items_a_page(kind)
+        self._read(name, numbers, items := np.empty((len(numbers), per_page), kind))
+        padding = max(0, (numbers[-1] + 1) * per_page - length) if len(numbers) else 0
         return items.ravel()[: items.size - padding]
 
     def take(self, name: str, numbers: Numbers) -> NDArray[Any]:
@@ -102,33 +105,46 @@ class ArrayReader:
         per_page = _items_a_page(kind)
         if name not in self._held:
             count = -(-length // per_page)
-            self._held[name] = np.empty((count, per_page), kind), np.zeros(count, bool)
-        items, held = self._held[name]
-        wanted = np.zeros_like(held)
-        wanted[numbers // per_page] = True
-        read, fresh = self._read(name, np.flatnonzero(wanted & ~held))
-        items.view(np.uint8)[read], held[read] = fresh.view(np.uint8), True
-        return items.ravel().take(numbers)
+            self._held[name] = np.empty((count, per_page), kind), np.full(count, -1)
+        (items, rows), (pages, within) = self._held[name], np.divmod(numbers, per_page)
+        if len(missing := pages[rows[pages] < 0]):
+            fresh, used = self._bridged(np.flatnonzero(np.bincount(missing))), rows.max() + 1
+            fresh = fresh[rows[fresh] < 0]
+            self._read(name, fresh, items[used:])
+            rows[fresh] = used + np.arange(len(fresh))
+        return items.ravel().take(rows[pages] * per_page + within)
 
-    def _read(self, name: str, numbers: Numbers) -> tuple[Numbers, NDArray[Any]]:
-        """Return the numbers of at least these pages, and their (pages, items a page) items."""
-        kind, first, _ = self._contents[name]
-        apart = np.diff(numbers) > (_LOCAL_GAP if self._is_local else _REMOTE_GAP)
-        ends = np.flatnonzero(np.r_[apart | (np.diff(numbers // _PAGES_A_READ) > 0), True][: len(numbers)])
-        starts = numbers[np.r_[0, ends[:-1] + 1][: len(ends)]]
-        lengths = numbers[ends] + 1 - starts
-        ranges = (_PAGE * lengths).tolist(), (_PAGE * (first + starts)).tolist()
-        with ThreadPoolExecutor(_REMOTE_THREADS) as pool:
-            data = b"".join(
-                map(self._file.read_at, *ranges) if self._is_local else pool.map(self._file.read_at, *ranges)
+    def _bridged(self, numbers: Numbers) -> Numbers:
+        """Add the pages that it costs less to read than to skip."""
+        steps = np.diff(numbers, append=numbers[-1:] + 1)
+        return spread_out(numbers, np.where(steps > (_LOCAL_GAP if self._is_local else _REMOTE_GAP), 1, steps))
+
+    def _read(self, name: str, numbers: Numbers, into: NDArray[Any]) -> None:
+        """Fill the first rows of (pages, items a page) items."""
+        payloads, numbers = into.view(np.uint8), self._contents[name][1] + numbers
+        for done in range(0, len(numbers), len(self._buffer)):
+            some = numbers[done : done + len(self._buffer)]
+            starts = np.flatnonzero(np.diff(some, prepend=-2) > 1)
+            runs = (
+                (_PAGE * starts).tolist(),
+                (_PAGE * np.r_[starts[1:], len(some)]).tolist(),
+                (_PAGE * some[starts]).tolist(),
             )
-        read = spread_out(starts, lengths)
-        if len(data) != _PAGE * len(read):
-            raise Corrupt
-        words = np.frombuffer(data, "<u8").reshape(-1, _PAGE // 8)
-        if (words[:, 0] != _checksums(words, first + read)).any():
-            raise Corrupt
-        return read, words.view(np.uint8)[:, _CHECK:][:, : _items_a_page(kind) * kind.itemsize].copy().view(kind)
+            self._fetch(*runs)
+            words = self._buffer[: len(some)].view("<u8")
+            if (words[:, 0] != _checksums(words, some)).any():
+                raise Corrupt
+            payloads[done:][: len(some)] = self._buffer[: len(some), _CHECK:][:, : payloads.shape[1]]
+
+    def _fetch(self, starts: list[int], stops: list[int], offsets: list[int]) -> None:
+        """Fill these spans of the buffer from these places in the file. What the file lacks fails its checksum."""
+        buffer = self._buffer.ravel().data
+
+        def copy(start: int, stop: int, offset: int) -> None:
+            buffer[start:stop] = self._file.read_at(stop - start, offset).ljust(stop - start)
+
+        with ThreadPoolExecutor(_REMOTE_THREADS) as pool:
+            list(map(copy, starts, stops, offsets) if self._is_local else pool.map(copy, starts, stops, offsets))
 
 
 def _items_a_page(kind: np.dtype[Any]) -> int:
