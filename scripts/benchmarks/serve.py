@@ -19,6 +19,7 @@ import requests
 
 from emotionet_jobs.lake import runs
 from emotionet_jobs.lake.commits import Lake
+from emotionet_jobs.lake.tallies import keeping
 from support.launch import EMOTIONET
 from support.made_up_lake import make_lake
 
@@ -65,19 +66,19 @@ class Client:
 
     def save(self, count: int, model_id: str) -> str:
         """Recode faces one at a time, and return the last."""
-        walls, cpu, path = [], 0.0, "/"
+        walls, cpus, path = [], [], "/"
         fields = {"coder": "ann", "verdict": "accept", "recoded": "1", "facs": "6B+12C", "seen": model_id}
         while len(walls) < count:
             page = self.ask(path).text
-            path, before = re.findall(r'id="more" href="([^"]+)"', page)[0].replace("&amp;", "&"), self.cpu()
+            path = re.findall(r'id="more" href="([^"]+)"', page)[0].replace("&amp;", "&")
             for face_id in re.findall(r'data-face="([^"]+)"', page)[: count - len(walls)]:
-                start = time.perf_counter()
+                before, start = self.cpu(), time.perf_counter()
                 self.ask(f"/faces/{face_id}/reviews", fields)
                 walls.append(1000 * (time.perf_counter() - start))
-            cpu += self.cpu() - before
+                cpus.append(1000 * (self.cpu() - before))
         median, slow = statistics.median(walls), statistics.quantiles(walls, n=100)[-1]
         print(f"{count:,} saves: median {median:.0f} ms, 99% within {slow:.0f} ms, slowest {max(walls):.0f} ms")
-        print(f"{1000 * cpu / count:.0f} ms of CPU a save", flush=True)
+        print(f"CPU a save: mean {statistics.mean(cpus):.0f} ms, most {max(cpus):.0f} ms", flush=True)
         return face_id
 
 
@@ -88,6 +89,7 @@ def main(lake: Path | None, faces: int, saves: int) -> None:
         command = [EMOTIONET, "serve", "--lake", place, "--port", "0"]
         # The lake is brought up to date first, and a job's batch is then under way throughout.
         with runs.writing(opened) as job, runs.step(job):
+            keeping.refresh(job)
             start = time.perf_counter()
             with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
                 try:

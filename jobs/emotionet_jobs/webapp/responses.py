@@ -9,8 +9,8 @@ import jinja2
 from flask import current_app, request
 
 from emotionet_jobs.analysis.html import gallery, pages
-from emotionet_jobs.lake import duckdb_views
 from emotionet_jobs.lake.reviews.ledger import Ledger
+from emotionet_jobs.lake.tallies import shortcuts
 from emotionet_jobs.webapp.catalogue import Catalogue
 from emotionet_schemas.errors import UserError
 from emotionet_schemas.facs import au_name
@@ -52,7 +52,8 @@ def rows_of_page(query: str) -> dict[str, Any]:
     """Return this request's page of a query's `rows`, by URL, with their `count` and the address of `more`."""
     start = number("start", 1) or 1
     page = f"SELECT *, count(*) OVER () AS total FROM ({query}) ORDER BY url LIMIT {PAGE} OFFSET {start - 1}"
-    rows = duckdb_views.select(desk().catalogue.lake, page).to_pylist()
+    with shortcuts.connect(desk().catalogue.lake) as connection:
+        rows = connection.sql(page).to_arrow_table().to_pylist()
     count = rows[0]["total"] if rows else 0
     return {"rows": rows, "count": count, "more": start + PAGE <= count and address(start=start + PAGE)}
 
