@@ -9,7 +9,7 @@ import pytest
 from emotionet_jobs.lake import duckdb_views, runs
 from emotionet_jobs.lake.commits import INDEX, TALLY_FILES, TALLY_NOTE, Lake
 from emotionet_jobs.lake.index import lookups, segments
-from emotionet_jobs.lake.tallies import keeping, shortcuts
+from emotionet_jobs.lake.tallies import keeping, progression, shortcuts
 from emotionet_jobs.lake.tallies.progression import Present
 from emotionet_jobs.lake.tallies.sums import TALLIES, counting
 from support.tangled_lake import Tangle
@@ -89,6 +89,13 @@ def test_a_first_run_is_counted_as_it_goes(writer, monkeypatch):
         tangle.sight(), tangle.download(), tangle.filter(), tangle.dedup(), tangle.annotate()
         advanced.append(keeping.advance(writer))
     assert advanced == [False, False, True, False, True]
+    assert tallied(writer) == from_the_views(writer)
+
+
+def test_a_lake_is_counted_in_parts_as_it_is_whole(writer, monkeypatch):
+    Tangle(writer, 2, urls=150, images=60).grow(90)
+    monkeypatch.setattr(progression, "ROWS_A_PART", 40)
+    monkeypatch.setattr(progression, "_PARTS_A_SUM", 2)
     assert tallied(writer) == from_the_views(writer)
 
 

@@ -5,7 +5,6 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import partial
 
-import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -13,17 +12,18 @@ from emotionet_jobs.lake import duckdb_views
 from emotionet_jobs.lake.commits import Lake
 from emotionet_jobs.lake.index import lookups
 from emotionet_jobs.lake.index.segments import ROWS_A_FILE
-from emotionet_jobs.lake.tallies import sums
+from emotionet_jobs.lake.tallies import dealing, sums
 from emotionet_jobs.terminal import progress
 from emotionet_schemas.coding import coded_aus
 from emotionet_schemas.statuses import Status
-from emotionet_schemas.tables import REVIEWS, TABLES, conformed, tables
+from emotionet_schemas.tables import REVIEWS, conformed, tables
 
 Rows = dict[str, pa.Table]
 _BATCHED = ("annotations", "duplicates", "images", "downloads")  # file N of each is of the same batch
 _OF_IMAGES = ["image_id", "duplicate_of"]
-_COMMITS_WORTH_A_WORD = 500
-_MEMORY = "600MB"  # to count the whole lake
+ROWS_A_PART = 150_000
+_PARTS_A_SUM = 8
+_DEALING_MEMORY = "500MB"
 _FILES_AT_ONCE, _SECONDS_A_FILE = 16, 0.01
 _LINKS = {"downloads": ("url", "image_id"), "duplicates": ("image_id", "duplicate_of")}
 
@@ -86,39 +86,46 @@ class Present:
     def recount(self, names: Collection[str]) -> pa.Table:
         """Count tallies from all rows."""
         lake, now = self.lake, self.position
-        if sum(now.commits.values()) >= _COMMITS_WORTH_A_WORD:
-            progress.say("Counting the whole lake, which takes about twenty seconds for each million URLs")
-        with duckdb_views.spilling(_MEMORY) as connection:
-            for table in self.inputs:
-                duckdb_views.register(connection, lake, table, now.files(lake, table))
-            return self._count(connection, {"reviews": self.reviews}, names)
+        size = max(sum(map(lake.row_count, now.files(lake, table))) for table in ("sightings", "downloads"))
+        if (count := min(1 + size // ROWS_A_PART, dealing.MOST_PARTS)) == 1:
+            return self._count(self._between(self.start, now), now, names)
+        connection, counted = duckdb_views.spilling(_DEALING_MEMORY), []
+        for table in self.inputs:
+            duckdb_views.register(connection, lake, table, now.files(lake, table))
+        with progress.bar("Counting the lake", count) as update:
+            for done, rows in enumerate(dealing.parts(connection, self.inputs, count), 1):
+                counted.append(self._count(rows, now, names))
+                counted = counted if done % _PARTS_A_SUM else [sums.total(counted)]
+                update(done)
+        return sums.total(counted)
 
     def gain(self, earlier: Position, later: Position, names: Collection[str]) -> pa.Table:
         """Count the families that the commits between two positions touch, after those and before."""
-        added = {
+        added, reviewed = self._between(earlier, later), self.reviews["image_id"][earlier.reviews : later.reviews]
+        before = _families(self.lake, self.inputs, earlier, added, reviewed)
+        after = {table: pa.concat_tables([before[table], rows]) for table, rows in added.items()}
+        gained = self._count(after, later, names)
+        if not any(rows.num_rows for rows in before.values()):
+            return gained
+        lost = self._count(before, earlier, names)
+        return sums.total([gained, lost.set_column(lost.num_columns - 1, "n", pc.negate(lost["n"]))])
+
+    def _between(self, earlier: Position, later: Position) -> Rows:
+        return {
             table: _read(self.lake, schema, None, later.files(self.lake, table, earlier.commits[table]))
             for table, schema in self.inputs.items()
         }
-        reviewed = self.reviews["image_id"][earlier.reviews : later.reviews]
-        before = _families(self.lake, self.inputs, earlier, added, reviewed)
-        after = {table: pa.concat_tables([before[table], rows]) for table, rows in added.items()}
-        for rows, stop in ((before, earlier.reviews), (after, later.reviews)):
-            reviews = self.reviews[:stop]
-            rows["reviews"] = reviews.filter(pc.is_in(reviews["image_id"], rows["annotations"]["image_id"].unique()))
-        with duckdb_views.spilling() as connection:
-            gained = self._count(connection, after, names)
-            if not any(rows.num_rows for rows in before.values()):
-                return gained
-            lost = self._count(connection, before, names)
-        return sums.total([gained, lost.set_column(lost.num_columns - 1, "n", pc.negate(lost["n"]))])
 
-    def _count(self, connection: duckdb.DuckDBPyConnection, rows: Rows, names: Collection[str]) -> pa.Table:
-        shown = pa.table({"model_id": pa.array([self.position.model_id], pa.string()), "sequence": [0]})
-        small = {"models": shown, "study": pa.Table.from_batches([], TABLES["study"])}
-        stored = tables(self.aus)
-        for table, held in (rows | small).items():
-            connection.register(table, _padded(held, stored[table]))
-        return sums.count(connection, names, self.aus, rows["reviews"].num_rows > 0)
+    def _count(self, families: Rows, position: Position, names: Collection[str]) -> pa.Table:
+        reviews, stored = self.reviews[: position.reviews], tables(self.aus)
+        reviews = reviews.filter(pc.is_in(reviews["image_id"], families["annotations"]["image_id"].combine_chunks()))
+        shown = pa.table({"model_id": pa.array([position.model_id], pa.string()), "sequence": [0]})
+        small = {"reviews": reviews, "models": shown, "study": pa.Table.from_batches([], stored["study"])}
+        # A family may be of any size, so this has the usual limit on memory.
+        with duckdb_views.database().execute("SET threads = 2") as connection:
+            for table, rows in (families | small).items():
+                connection.register(table, _padded(rows, stored[table]))
+            return sums.count(connection, names, self.aus, reviews.num_rows > 0)
 
     def _time_of(self, reviews: int) -> str:
         return str(self.reviews["reviewed_at"][reviews - 1].value) if reviews else ""
