@@ -2,7 +2,7 @@
 
 import math
 import struct
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 
 import cv2
 import numpy as np
@@ -42,7 +42,9 @@ class Thumbnail:
         return cls(picture.width, picture.height, picture.grey(SIZE), [frame(face) for face in faces], to_image)
 
     def to_bytes(self) -> bytes:
-        places = np.array(list(zip(map(astuple, self.frames), self.to_image, strict=True)), _PLACE)
+        places = np.array(
+            list(zip(((f.x, f.y, f.side, f.angle) for f in self.frames), self.to_image, strict=True)), _PLACE
+        )
         _, jpeg = cv2.imencode(".jpg", self.grey, [cv2.IMWRITE_JPEG_QUALITY, _JPEG_QUALITY])
         return _HEADER.pack(self.width, self.height, len(places)) + places.tobytes() + jpeg.tobytes()
 

@@ -9,6 +9,7 @@ import itertools
 import random
 import sys
 import tempfile
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -23,7 +24,7 @@ from emotionet_jobs.lake.commits import Lake
 from emotionet_udf.imaging.decoding import decode
 from support import batches, copies, near_misses
 
-PHASH_DISTANCE, TWIN_DISTANCE = 10, 2
+PHASH_DISTANCE = 10
 LONGEST_SIDE = 1600  # of the picture that copies are made from
 
 Images = dict[str, bytes]
@@ -65,18 +66,16 @@ def distinct_photos(spark: SparkSession, data: Path) -> Images:
     confused = sum(a - b <= PHASH_DISTANCE for a, b in itertools.combinations(studio, 2))
     print(f"{len(found)} photos have faces, and {len(photos)} are kept.")
     print(f"Studio photos merged: {sum(names[n].startswith('studio') for n in duplicates)}; pHash pairs: {confused}")
-    # A copy of a twin that the stage kept may rightly be merged with the other twin.
-    hashes = {name: phash(photo) for name, photo in photos.items() if name.startswith("crawl")}
-    twins = {b for a, b in itertools.combinations(hashes, 2) if hashes[a] - hashes[b] <= TWIN_DISTANCE}
-    print(f"Left out, since pHash finds a twin among those kept: {sorted(twins)}\n")
-    return {name: photo for name, photo in photos.items() if name not in twins}
+    return photos
 
 
 def recall(spark: SparkSession, photos: Images, kinds: list[str], copies_first: bool) -> None:
     names = list(photos)
     originals = {f"o{number}": photos[name] for number, name in enumerate(names)}
     hashes = [phash(data) for data in originals.values()]
-    print("| copy | with a face | found | merged with another | pHash found |\n" + "|---" * 5 + "|")
+    print(
+        "| copy | with a face | found | in the held-out half | merged with another | pHash found |\n" + "|---" * 6 + "|"
+    )
     for kind in (kind for kind in copies.KINDS if kind.__name__ in kinds):
         made = {
             f"c{n}": kind(opened(photos[name]), random.Random(name + kind.__name__)) for n, name in enumerate(names)
@@ -86,7 +85,8 @@ def recall(spark: SparkSession, photos: Images, kinds: list[str], copies_first: 
         numbers = [int(name[1:]) for name in found if name in made]
         hits = {n: duplicates.get(f"c{n}") == f"o{n}" or duplicates.get(f"o{n}") == f"c{n}" for n in numbers}
         plain = [hashes[n] - phash(made[f"c{n}"]) <= PHASH_DISTANCE for n in numbers]
-        cells = kind.__name__, len(hits), percent([*hits.values()]), len(wrong), percent(plain)
+        held_out = [hit for n, hit in hits.items() if zlib.crc32(names[n].encode()) % 2]  # choose no threshold on these
+        cells = kind.__name__, len(hits), percent([*hits.values()]), percent(held_out), len(wrong), percent(plain)
         print("| " + " | ".join(map(str, cells)) + " |", flush=True)
         for pair in wrong:
             print("merged:", *pair, file=sys.stderr)

@@ -30,10 +30,11 @@ def regroup(
     def first(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for number in [number for batch in batches for number in batch["id"].to_pylist()]:
             rows = [{"part": group, "value": pickle.dumps(value)} for group, value in split(items[number])]
+            rows.append({"part": 0})  # Spark drops the tasks after a shuffle of nothing, and `collect` needs a result
             yield pa.RecordBatch.from_pylist(rows, pa.schema([("part", pa.int64()), ("value", pa.binary())]))
 
     def second(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        result = finish([pickle.loads(value) for batch in batches for value in batch["value"].to_pylist()])
+        result = finish([pickle.loads(value) for batch in batches for value in batch["value"].drop_null().to_pylist()])
         yield pa.record_batch([pa.array([pickle.dumps(result)], pa.binary())], ["result"])
 
     values = spark.range(len(items), numPartitions=len(items)).mapInArrow(first, "part long, value binary")

@@ -16,6 +16,7 @@ from emotionet_schemas.errors import UserError
 from emotionet_udf.copies import scenes
 from support import copies, near_misses, one_process
 from support.batches import add_batch, duplicates
+from support.bucket import read_only_bucket
 from support.made_up_lake import make_lake
 from support.verdicts import COLLINS, HOPPER, ROCKET, verdict
 
@@ -70,7 +71,7 @@ def test_tasks_on_spark_find_the_same(spark, lake, crawl, monkeypatch):
     for module in (copy_search, dedup):
         monkeypatch.setattr(module, "_TASK_SECONDS", 0.001)
     names = list(crawl)
-    for some in (names[:2], names[2:]):
+    for some in (names[:2], names[2:]):  # the first has no candidate at all
         add_batch(spark, lake, {name: crawl[name] for name in some})
         indexed(lake)
     assert duplicates(lake) == {name: name.split(".")[0] for name in crawl if "." in name}
@@ -94,6 +95,20 @@ def test_the_state_of_the_index_changes_no_row(no_jvm, lake, crawl, state):
         assert {row["image_id"]: row["duplicate_of"] for row in rows} == {n: n.split(".")[0] for n in batches[number]}
         assert not damaged
     assert state == "absent" or segment.exists() == (state in ("whole", "ahead"))
+
+
+def test_the_index_is_searched_on_s3(no_jvm, lake, crawl, monkeypatch):
+    add_batch(no_jvm, lake, {name: crawl[name] for name in ("collins", "hopper")})
+    indexed(lake)
+    add_batch(no_jvm, lake, {name: crawl[name] for name in ("collins.mirrored", "smiling")})
+    root = Path(lake.location)
+    files = {f"lake/{path.relative_to(root)}": path.read_bytes() for path in root.rglob("*") if path.is_file()}
+    del files["lake/images/00000000.parquet"]
+    with read_only_bucket("copies", files, monkeypatch):
+        rows = dedup.find_duplicates(no_jvm, Lake("s3://copies/lake"), 1, set())
+    assert rows.select(["image_id", "duplicate_of"]).to_pylist() == [
+        {"image_id": "collins.mirrored", "duplicate_of": "collins"}
+    ]
 
 
 def test_no_indexed_commit_is_read_and_false_candidates_end_at_a_glance(no_jvm, tmp_path, crawl, monkeypatch):
