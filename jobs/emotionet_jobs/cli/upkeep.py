@@ -78,6 +78,10 @@ def check(
         for loss in lost:
             say(f"Lost: {loss}")
         _say_faults("Still damaged", found)
+    elif repair:
+        from emotionet_jobs.stages.repair import reindex
+
+        reindex(opened, master)
     if found.faults:
         ways = "Run the files or the model again and repeat the repair, or `forget` the images that are lost."
         raise UserError(f"the lake at {opened.location} is damaged. {ways if repair else REPAIR_HINT}")

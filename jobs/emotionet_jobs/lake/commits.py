@@ -28,7 +28,7 @@ MARKER = "emotionet-lake.json"
 STAGING = "_staging"
 SET_ASIDE = "_damaged"  # committed files that a repair could not read
 MODEL_FILES = "model_files"
-INDEX = "_index"  # derived files, which may be deleted at any time
+INDEX = "_index"  # derived files, on which no result depends
 TALLY_FILES = f"{INDEX}/tallies"
 TALLY_NOTE = f"{TALLY_FILES}/note.json"
 REPAIR_HINT = "`emotionet check --repair` mends what it can."
@@ -249,8 +249,8 @@ class Lake:
             file.write(parquet_bytes(name.partition("/")[0], rows))
 
     def unindex(self, name: str) -> None:
-        """Delete what is derived from a committed file, before that is replaced or deleted."""
-        table, number = name.partition("/")[0], int(name.removesuffix(".parquet")[-8:])
+        """Delete the segments and tallies that are derived from a committed file, before that changes."""
+        table, number = name.partition("/")[0], number_of(name)
         if table != GROWING and self._is_tallied(table, number):  # the tallies notice when reviews have gone
             self.storage.delete_folder(TALLY_FILES)
         # An index of `duplicates` may carry columns of the same batch's `images`.
@@ -275,6 +275,10 @@ class Lake:
 
     def staged_name(self) -> str:
         return f"{self.staging}/{uuid.uuid4().hex}"
+
+
+def number_of(name: str) -> int:
+    return int(name.removesuffix(".parquet")[-8:])
 
 
 def marker(migrated: bool = True) -> bytes:

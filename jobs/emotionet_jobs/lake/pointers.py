@@ -1,7 +1,7 @@
 """Which bytes of the packs the tables point to."""
 
 import itertools
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from operator import itemgetter
@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from emotionet_jobs.lake import duckdb_views, packs
-from emotionet_jobs.lake.commits import Lake
+from emotionet_jobs.lake.commits import Lake, number_of
 
 _SECONDS_A_FILE, _FILES_A_ROUND = 0.01, 512
 _STORED = pa.schema([("pack", pa.string()), ("size", pa.int64())])
@@ -39,12 +39,15 @@ _WITH_STRAYS = f"""
 _PLACES = "SELECT pack, pack_offset, pack_length FROM strays LEFT JOIN wanted USING (pack) ORDER BY pack"
 
 
-def loose(lake: Lake, names: Collection[str]) -> list[str]:
-    """Return those of these packs that no row points to. The newest commits come first, and nearly always settle it."""
+def loose(lake: Lake, names: Collection[str], since: Mapping[str, int]) -> list[str]:
+    """Return those of these packs that no row points to. The newest commits come first, and nearly always settle it.
+
+    `since` may give, for `ORIGINALS` and `CROPS`, the first batch that can point to them.
+    """
     left = set(names)
     for table in POINTERS if left else ():
         folder = packs.ORIGINALS if table == "downloads" else packs.CROPS
-        files, count = lake.files(table), 1
+        files, count = [name for name in lake.files(table) if number_of(name) >= since.get(folder, 0)], 1
         while files and any(name.startswith(folder) for name in left):
             found = lake.spread(partial(_packs_of, lake), files[-count:], _SECONDS_A_FILE * len(files[-count:]))
             left.difference_update(*found)

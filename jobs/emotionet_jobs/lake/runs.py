@@ -14,6 +14,7 @@ from emotionet_jobs.lake import locks, migration, numbering, packs, pointers
 from emotionet_jobs.lake.codings import STRETCHES
 from emotionet_jobs.lake.commits import MODEL_FILES, STAGING, Lake
 from emotionet_jobs.lake.crawls import journal
+from emotionet_jobs.lake.index import notes
 from emotionet_jobs.lake.packs import CROPS, ORIGINALS
 from emotionet_schemas.errors import UserError
 from emotionet_schemas.tables import TABLES
@@ -50,6 +51,7 @@ def writing(lake: Lake, choose: Callable[[Lake], None] | None = None) -> Iterato
         if not lake.is_migrated():
             with alone(lake):
                 migration.migrate(lake)
+        notes.write(lake, _since(lake.run), {ORIGINALS: lake.count("downloads"), CROPS: lake.count("images")})
         with step(lake):
             tidy_dead(lake)
         yield lake
@@ -67,6 +69,7 @@ def step(lake: Lake) -> AbstractContextManager[None]:
 def alone(lake: Lake, damaged: bool = False) -> Iterator[None]:
     """Enclose the replacing of committed files. In a `damaged` lake, `empty_journals` is left to the caller."""
     with locks.held(lake, "work", "the other runs on this lake to finish their batches"):
+        lake.storage.delete(_since(lake.run))  # any commit may now come to point into this run's packs
         if not damaged:
             empty_journals(lake)
         yield
@@ -109,8 +112,14 @@ def tidy_dead(lake: Lake) -> None:
 
 def _delete_loose_packs(lake: Lake, run: str) -> None:
     journal.commit(lake, [run])
-    for pack in pointers.loose(lake, packs.sizes(lake, [f"{ORIGINALS}/{run}", f"{CROPS}/{run}"])):
+    own = packs.sizes(lake, [f"{ORIGINALS}/{run}", f"{CROPS}/{run}"])
+    for pack in pointers.loose(lake, own, notes.read(lake, _since(run)) or {}):
         lake.storage.delete(pack)
+
+
+def _since(run: str) -> str:
+    """Return the note of how many batches there were before a run wrote any pack."""
+    return f"{STAGING}/{run}/since.json"
 
 
 def _delete_folders(lake: Lake, run: str) -> None:

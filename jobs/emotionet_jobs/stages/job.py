@@ -31,7 +31,7 @@ _UNFORGOTTEN = "SELECT value FROM given EXCEPT SELECT value FROM tombstones ORDE
 
 @dataclass
 class Job:
-    """Its methods take no lock: the caller is in a step, or alone in the lake."""
+    """The caller of its methods is in a step, or alone in the lake."""
 
     lake: Lake
     master: str | None = None

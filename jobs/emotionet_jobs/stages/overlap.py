@@ -2,7 +2,7 @@
 
 import contextvars
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -56,6 +56,8 @@ class Overlap:
         except BaseException as error:  # noqa: BLE001 (raised below, once no thread can commit any more)
             self._fail(error)
         finally:
+            if isinstance(source, Generator):
+                source.close()  # it may have threads and locks of its own
             stopping.SIGNAL.reset(token)
         for thread in filter(threading.Thread.is_alive, threads):
             thread.join()

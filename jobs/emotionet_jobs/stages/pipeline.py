@@ -53,7 +53,7 @@ class Pipeline(Job):
     def index(self) -> None:
         """Bring what is derived up to date, so that the next run finds nothing to do."""
         self.finish_chores()
-        while self._index_next():
+        while self._step(partial(self.refresh, INDEXES)):
             pass
         self._step(partial(keeping.refresh, self.lake))
 
@@ -79,7 +79,6 @@ class Pipeline(Job):
                 pass
             tombstones.extend(lake)
         forgetting.sweep(lake)
-        self._indexed = ()
         chores.finish(lake, chores.SWEEP)
 
     def _overlap(

@@ -57,11 +57,22 @@ def repair(lake: Lake, settings: WebSettings, master: str | None = None) -> list
         job = Pipeline(lake, master)
         job.finish_chores()
         job.annotate()
-        job.index()
-        for kind in (backlog.FILES, backlog.WEB):
-            with runs.step(lake), backlog.current(job.lake, kind):
-                pass
+        _index(job)
     return lost
+
+
+def reindex(lake: Lake, master: str | None = None) -> None:
+    """Make all of a whole lake's indexes again."""
+    with runs.writing(lake) as lake:
+        with runs.alone(lake):
+            lake.storage.delete_folder(INDEX)
+        _index(Pipeline(lake, master))
+
+
+def _index(job: Pipeline) -> None:
+    job.index()
+    for kind in (backlog.FILES, backlog.WEB):
+        backlog.catch_up(job.lake, kind)
 
 
 def redetect(job: Pipeline, detector: str, settings: WebSettings) -> None:

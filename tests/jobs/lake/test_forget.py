@@ -5,12 +5,14 @@ import pyarrow as pa
 import pytest
 from PIL import Image
 
+from emotionet_crawler.sources.hits import Hit
 from emotionet_jobs.cluster import session
 from emotionet_jobs.lake import appends, duckdb_views, runs
 from emotionet_jobs.lake.commits import Lake
 from emotionet_jobs.lake.packs import PackReader
 from emotionet_jobs.lake.upkeep import tombstones
 from emotionet_jobs.stages.crawl import folders
+from emotionet_jobs.stages.crawl.sightings import Sightings, secret_files
 from emotionet_schemas.errors import UserError
 from support.answers import ask, outcomes
 from support.launch import FROZEN
@@ -190,3 +192,14 @@ def test_a_domain_covers_its_subdomains_only(study, web_lake):
 def test_a_request_that_names_nothing_is_refused(domains, images):
     with pytest.raises(UserError):
         tombstones.targets([], domains, images)
+
+
+def test_a_live_crawl_loses_the_key_of_a_forgotten_url_and_keeps_the_others(study):
+    with runs.writing(Lake.open(study.lake, create=True)) as crawl:
+        found = Sightings(crawl, "list", "signed")
+        for name in ("gone", "kept"):
+            found.add(Hit(f"http://a.test/{name}.jpg?token={name}-key"), 0, [(None, None)])
+        appends.commit_sightings(crawl, found.take())
+        study.do("forget", "--url", "http://a.test/gone.jpg?token=gone-key")
+        addresses = [address for name in secret_files(crawl) for address in crawl.read(name)["address"].to_pylist()]
+    assert addresses == ["http://a.test/kept.jpg?token=kept-key"]

@@ -1,14 +1,18 @@
 """Look-ups give the rows that a scan gives, whatever state their index is in."""
 
 import random
+from datetime import UTC, datetime
 
 import pyarrow as pa
 import pytest
 
-from emotionet_jobs.lake import runs
+from emotionet_jobs.lake import appends, runs
 from emotionet_jobs.lake.commits import INDEX, Lake
+from emotionet_jobs.lake.crawls import backlog
 from emotionet_jobs.lake.index import lookups, segments
 from emotionet_jobs.lake.index.segments import Index
+from emotionet_schemas.tables import DOWNLOADS, conformed
+from support.answers import ask
 
 URLS = lookups.INDEXES["sightings", "url"]
 
@@ -85,3 +89,41 @@ def test_a_segment_of_commits_that_are_gone_is_dropped(lake):
     refresh(lake)
     commit(lake, ["new"])
     assert lookups.rows(lake, "sightings", "url", ["new"]).num_rows == 1
+
+
+def test_a_repair_makes_the_indexes_of_a_whole_lake_again(study):
+    study.put(a_one="C", a_two="H")
+    study.do("run", "a")
+    files = sorted((study.lake / INDEX).glob("*/*-*"))
+    before = [file.read_bytes() for file in files]
+    for file in files:
+        file.write_bytes(b"damaged")
+    study.do("check", "--repair")
+    assert len(files) > 5 and [file.read_bytes() for file in files] == before
+
+
+def test_a_changed_digit_in_the_backlog_hides_no_file(study):
+    study.put(a_one="C", b_two="H")
+    study.do("crawl", "a")
+    assert study.begin("crawl", "b", kill_at="replace _index/backlog/files").finish().killed
+    summary = study.lake / INDEX / "backlog/files/summary.json"
+    assert '"sightings": 1' in summary.read_text()
+    summary.write_text(summary.read_text().replace('"sightings": 1', '"sightings": 2'))
+    study.do("crawl")
+    assert ask(study.lake, "SELECT count(*) FROM downloads") == [(2,)]
+
+
+def test_a_url_that_is_settled_while_it_rests_stays_settled(lake):
+    def download(**outcome):
+        appends.commit_downloads(lake, conformed(pa.Table.from_pylist([url | outcome]), DOWNLOADS))
+
+    def queued(attempts):
+        with backlog.current(lake, backlog.WEB, backlog.Limits(attempts, 1, True)) as unsettled:
+            return sum(part.rows for part in unsettled.parts)
+
+    url = {"url": "http://a.test/1", "version": "", "source": "list"}
+    appends.commit_sightings(lake, pa.Table.from_pylist([url]))
+    download(status="failed", transient=True, fetched_at=datetime.now(UTC))
+    assert (queued(5), queued(1)) == (2, 0)
+    download(status="fetched", transient=False)
+    assert (queued(1), queued(5)) == (0, 0)

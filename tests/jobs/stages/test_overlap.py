@@ -74,3 +74,18 @@ def test_a_batch_is_filtered_while_the_one_before_is_and_its_exact_copies_are_kn
     lake = Lake.open(study.lake)
     assert [lake.row_count(name) for name in lake.files("images")] == [1, 0, 1, 0]
     assert ask(study.lake, "SELECT count(*) FROM expressions") == [(2,)]
+
+
+def test_the_failure_of_a_lane_ends_a_source_that_waits_for_room():
+    events = []
+
+    def source():
+        try:
+            yield events.append("given")
+        finally:
+            events.append("closed")
+
+    waiting = source()
+    with pytest.raises(ZeroDivisionError):
+        Overlap([Lane("broken", lambda: bool(events) and 1 / 0)]).follow(waiting, lambda: False)
+    assert events == ["given", "closed"]

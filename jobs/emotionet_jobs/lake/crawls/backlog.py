@@ -5,7 +5,6 @@ take into account. To refresh it, the parts and the later commits are joined by 
 with what is new or unsettled, and not with the lake.
 """
 
-import json
 import math
 import time
 import uuid
@@ -24,7 +23,7 @@ from emotionet_jobs.lake.appends import IS_DEFERRAL, IS_FINAL
 from emotionet_jobs.lake.commits import INDEX, Damaged, Lake, parquet_writer
 from emotionet_jobs.lake.crawls import slices
 from emotionet_jobs.lake.crawls.slices import Slice
-from emotionet_jobs.lake.index import lookups
+from emotionet_jobs.lake.index import lookups, notes
 from emotionet_schemas.statuses import IS_FLAGGED
 from emotionet_schemas.tables import FILE_URL, TABLES, conformed
 
@@ -38,6 +37,7 @@ _COLUMNS = {
 # A row of a part is a sighting if it has a `source`, and else an attempt.
 ROWS = pa.unify_schemas([pa.schema(map(TABLES[table].field, names)) for table, names in _COLUMNS.items()])
 _MARKED = ROWS.append(pa.field("is_new", pa.bool_()))
+_RESTING = ".resting"
 _PARTS_A_TASK = 4
 _SECONDS_A_ROW = 2e-6
 
@@ -97,7 +97,7 @@ class Backlog:
 def current(lake: Lake, kind: str, limits: Limits | None = None) -> Iterator[Backlog]:
     """Yield a backlog that is up to date, in a step. Its parts last as long as the block.
 
-    Without `limits` it keeps those that it has, and its parts are not verified, as the caller will not read them.
+    Without `limits` it keeps those that it has, and the caller must not read its parts, which may be unverified.
     """
     with locks.held(lake, f"backlog-{kind}", "another run that is finding what is still to be fetched"):
         stored = _load(lake, kind)
@@ -119,8 +119,13 @@ def files(lake: Lake) -> Iterator[pa.Table]:
         else:
             break
     if parts:
-        with runs.step(lake), current(lake, FILES):
-            pass  # or the next run, however small, would pay for this one
+        catch_up(lake, FILES)
+
+
+def catch_up(lake: Lake, kind: str) -> None:
+    """Refresh a backlog in a step of its own, or the next run, however small, would pay for this one."""
+    with runs.step(lake), current(lake, kind):
+        pass
 
 
 def drop(lake: Lake, gone: pa.Table) -> None:
@@ -175,8 +180,10 @@ def _inputs(lake: Lake, kind: str, names: Sequence[str]) -> Iterator[pa.Table]:
     """Read parts and commits."""
     for name in names:
         table = name.partition("/")[0]
+        # Another run, with wider limits, may have settled what rests.
+        is_new = table == "sightings" or name.endswith(_RESTING)
         for rows in map(pa.table, lake.batches(name, _COLUMNS.get(table))):
-            yield _marked(rows if table == INDEX else _of_kind(kind, table, rows), table == "sightings")
+            yield _marked(rows if table == INDEX else _of_kind(kind, table, rows), is_new)
 
 
 def _of_kind(kind: str, table: str, rows: pa.Table) -> pa.Table:
@@ -222,21 +229,25 @@ def _join(lake: Lake, old: Backlog, limits: Limits, number: int, given: pa.Table
         rows = select(_UNSETTLED, pa.concat_tables([rows, tried, seen]))
     if len(rows):
         rows = select(_WITH_RESTING, rows, limits=pa.Table.from_pylist([limits._asdict()]))
-    halves = [rows.filter(pc.equal(rows["is_resting"], rests)) if len(rows) else rows for rests in (False, True)]
-    awake, resting = (_write_part(lake, old.kind, number, half) for half in halves)
+    awake, resting = (
+        _write_part(lake, old.kind, number, rows.filter(pc.equal(rows["is_resting"], rests)), rests)
+        if len(rows)
+        else None
+        for rests in (False, True)
+    )
     return awake, resting, _pairs(select(_PAUSES, given)) if given["retry_at"].null_count < len(given) else {}
 
 
 def _without(lake: Lake, kind: str, gone: pa.Table, part: Part) -> Part | None:
     rows = lake.read(part.name)
     left = duckdb_views.select(lake, "FROM given ANTI JOIN gone USING (url, version)", [], given=rows, gone=gone)
-    return part if len(left) == len(rows) else _write_part(lake, kind, part.number, left)
+    return part if len(left) == len(rows) else _write_part(lake, kind, part.number, left, part.name.endswith(_RESTING))
 
 
-def _write_part(lake: Lake, kind: str, number: int, rows: pa.Table) -> Part | None:
+def _write_part(lake: Lake, kind: str, number: int, rows: pa.Table, rests: bool) -> Part | None:
     if not len(rows):
         return None
-    name = f"{_folder(kind)}/{uuid.uuid4().hex}"
+    name = f"{_folder(kind)}/{uuid.uuid4().hex}{_RESTING * rests}"
     with lake.storage.write(name) as file, parquet_writer(file, ROWS) as writer:
         writer.write_table(conformed(rows, ROWS))
     return Part(name, number, len(rows), _pairs(duckdb_views.select(lake, _QUEUED, [], given=rows)))
@@ -261,23 +272,16 @@ def _pairs(rows: pa.Table) -> dict[str, Any]:
 
 
 def _load(lake: Lake, kind: str) -> Backlog:
-    try:
-        stored = Backlog(**json.loads(lake.storage.read(_summary(kind))))
-        parts, resting = ([Part(*part) for part in some] for some in (stored.parts, stored.resting))
-        return replace(stored, limits=Limits(*stored.limits), parts=parts, resting=resting)
-    except (FileNotFoundError, ValueError, TypeError):
+    if not (note := notes.read(lake, _summary(kind))):
         return Backlog(kind)
+    stored = Backlog(**note)
+    parts, resting = ([Part(*part) for part in some] for some in (stored.parts, stored.resting))
+    return replace(stored, limits=Limits(*stored.limits), parts=parts, resting=resting)
 
 
 def _save(lake: Lake, backlog: Backlog) -> None:
-    """Replace the summary, and delete the parts that it does not name."""
-    folder = _folder(backlog.kind)
-    lake.storage.make_folder(folder)
-    with lake.replacing(_summary(backlog.kind)) as file:
-        file.write(json.dumps(asdict(backlog)).encode())
-    kept = {_summary(backlog.kind), *(part.name for part in (*backlog.parts, *backlog.resting))}
-    for name in {f"{folder}/{entry.base_name}" for entry in lake.storage.entries(folder)} - kept:
-        lake.storage.delete(name)
+    parts = [part.name for part in (*backlog.parts, *backlog.resting)]
+    notes.write_for_folder(lake, _summary(backlog.kind), asdict(backlog), parts)
 
 
 def _folder(kind: str) -> str:

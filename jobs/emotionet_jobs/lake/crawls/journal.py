@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from emotionet_jobs.lake import appends, locks, packs
 from emotionet_jobs.lake.commits import STAGING, Damaged, Lake, parquet_bytes
@@ -36,6 +37,20 @@ class Entry(NamedTuple):
 def queue_folder(run: str) -> str:
     """Return where a run keeps the requests that it has planned. They are void once that folder is deleted."""
     return f"{STAGING}/{run}/queue"
+
+
+def secrets_folder(run: str) -> str:
+    """Return where a run keeps the `address` in full of each `url` that is stored without its keys."""
+    return f"{STAGING}/{run}/secrets"
+
+
+def drop_secrets(lake: Lake, run: str, urls: pa.ChunkedArray) -> None:
+    """Take these URLs out of a run's secrets."""
+    for name in (f"{secrets_folder(run)}/{file}" for file in lake.storage.names(secrets_folder(run))):
+        with suppress(Damaged, FileNotFoundError):  # that run is still writing the file, or has just deleted it
+            if pc.any(gone := pc.is_in((rows := lake.read(name))["url"], urls)).as_py():
+                with lake.replacing(name) as file:
+                    pq.write_table(rows.filter(pc.invert(gone)), file)
 
 
 def add(lake: Lake, table: str, rows: pa.Table, label: str | None = None) -> None:

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from emotionet_jobs.lake import appends, codings, duckdb_views, packs, pointers, runs
 from emotionet_jobs.lake.appends import TOMBSTONED
 from emotionet_jobs.lake.commits import SET_ASIDE, Lake
-from emotionet_jobs.lake.crawls import backlog
+from emotionet_jobs.lake.crawls import backlog, journal
 from emotionet_jobs.lake.reviews import ledger
 from emotionet_jobs.lake.upkeep import rewriting
 from emotionet_jobs.terminal import progress
@@ -51,6 +51,8 @@ def sweep(lake: Lake) -> None:
     with duckdb_views.connect(lake, ["sightings", "downloads", "tombstones"]) as connection:
         images, versions = (connection.sql(query).to_arrow_table() for query in (_IMAGES, _VERSIONS))
     backlog.drop(lake, versions)
+    for run in runs.names(lake):
+        journal.drop_secrets(lake, run, versions["url"])
     for table in BY_IMAGE:
         with ledger.lock(lake) if table == GROWING else nullcontext():  # coders do not wait for a run that is alone
             rewriting.drop(lake, table, ["image_id"], lambda rows: pc.is_in(rows["image_id"], images["value"]))

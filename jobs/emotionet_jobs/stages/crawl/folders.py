@@ -23,7 +23,6 @@ from emotionet_schemas.tables import DOWNLOADS, conformed
 from emotionet_udf.imaging.containers import HEAD_BYTES, is_video_else_image
 from emotionet_udf.imaging.decoding import BadImage
 
-SOURCE = backlog.FOLDER_SOURCE
 _FILES_A_TASK = 1000
 _ROWS_A_FETCH = 20_000
 _BYTES_A_CORE = 4 << 30  # in a batch, so that a crash while videos are copied costs little

@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 from emotionet_crawler import urls
 from emotionet_crawler.sources.hits import MAX_TEXT, Hit
 from emotionet_jobs.lake.commits import Lake
+from emotionet_jobs.lake.crawls import journal
 from emotionet_schemas.tables import SIGHTINGS
 
 LIST, WAT, SHARD = "list", "commoncrawl", "img2dataset"
@@ -69,4 +70,4 @@ def discard_secrets(lake: Lake) -> None:
 
 
 def _folder(lake: Lake) -> str:
-    return f"{lake.staging}/secrets"
+    return journal.secrets_folder(lake.run)

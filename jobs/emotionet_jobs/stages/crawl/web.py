@@ -130,10 +130,7 @@ class WebCrawl:
         from emotionet_jobs.stages.crawl.downloads import Dealer
         from emotionet_jobs.stages.crawl.recording import Errand
 
-        dealer, batches = (
-            Dealer(spark, is_followed),
-            _Batches(lake, batch_size),
-        )
+        dealer, batches = Dealer(spark, is_followed), _Batches(lake, batch_size)
         while not dealer.is_done:
             with runs.step(lake), backlog.current(lake, backlog.WEB, self._limits) as unsettled:
                 if not unsettled.parts:
@@ -151,8 +148,7 @@ class WebCrawl:
             while size := batches.commit():
                 yield size
         else:
-            with runs.step(lake), backlog.current(lake, backlog.WEB):
-                pass  # or the next run, however small, would pay for this one
+            backlog.catch_up(lake, backlog.WEB)
         self._causes = dealer.causes
 
 
