@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from emotionet_udf.faces.litert import Network, model_file, with_scaled_enlargements
+from emotionet_udf.faces.litert import Network, model_file, with_scaled_enlargements, with_whole_vectors
 from emotionet_udf.imaging.picture import Picture, Pixels, Region
 
 GRAIN = 32  # the full-range network takes any multiple of this a side, and its time goes with the area
@@ -132,7 +132,8 @@ def _full_range(height: int, width: int) -> _Detector:
 def _short_range() -> _Detector:
     shape = _CLOSE_UP_SIZE, _CLOSE_UP_SIZE
     anchors = _anchors(*shape, 8, 2) + _anchors(*shape, 16, 6)
-    return _Detector(Network(model_file("face_detection/face_detection_short_range"), -1, shape), shape, anchors)
+    model = with_whole_vectors(model_file("face_detection/face_detection_short_range"))
+    return _Detector(Network(model, -1, shape), shape, anchors)
 
 
 def _look(

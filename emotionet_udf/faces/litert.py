@@ -5,14 +5,17 @@ import threading
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import cv2
+import numpy as np
 
 from emotionet_udf.imaging.picture import Floats, Pixels
 from emotionet_udf.imaging.stderr import stderr_to
 
 NETWORKS = Path(__file__).with_name("networks")
 _FILE_IDENTIFIER = b"TFL3"
+_LANES = 16  # floats in the widest vectors
 
 
 class Network:
@@ -48,13 +51,64 @@ def model_file(name: str) -> bytes:
 
 def with_outputs(model: bytes, tensors: Sequence[int]) -> bytes:
     """Return a model that also outputs these inner tensors, which the fast kernels would not keep otherwise."""
-    import flatbuffers
+    parsed = _unpacked(model)
+    parsed.subgraphs[0].outputs = [*parsed.subgraphs[0].outputs, *tensors]
+    return _packed(parsed)
+
+
+def with_whole_vectors(model: bytes) -> bytes:
+    """Return short-range BlazeFace with channels of zeros added, so that its inner layers fill whole vectors.
+
+    The outputs are the same. The kernels then load no vector across two lines of the cache, and most layers that only
+    add channels drop out.
+    """
+    from ai_edge_litert.schema_py_generated import BuiltinOperator as Kind
+
+    parsed = _unpacked(model)
+    graph, kinds = parsed.subgraphs[0], [code.deprecatedBuiltinCode for code in parsed.operatorCodes]
+    halves = {step.outputs[0]: step.inputs[0] for step in graph.operators if kinds[step.opcodeIndex] == Kind.DEQUANTIZE}
+    heads = {step.inputs[0] for step in graph.operators if kinds[step.opcodeIndex] == Kind.RESHAPE}
+
+    def widen(weights: int, *shape: int) -> None:
+        stored = graph.tensors[halves[weights]]
+        values = parsed.buffers[stored.buffer].data.view("<f2").reshape(stored.shape)
+        values = np.pad(values, [(0, new - old) for new, old in zip(shape, values.shape, strict=True)])
+        parsed.buffers[stored.buffer].data = values.ravel().view(np.uint8)
+        stored.shape = graph.tensors[weights].shape = list(shape)
+
+    kept, same = [], dict[int, int]()
+    for step in graph.operators:
+        kind, step.inputs = kinds[step.opcodeIndex], [same.get(tensor, tensor) for tensor in step.inputs]
+        given, made = graph.tensors[step.inputs[0]].shape[-1], graph.tensors[step.outputs[0]]
+        if kind not in (Kind.DEQUANTIZE, Kind.RESHAPE, Kind.CONCATENATION) and step.outputs[0] not in heads:
+            made.shape = [*made.shape[:-1], -(-made.shape[-1] // _LANES) * _LANES]
+        channels = made.shape[-1]
+        if kind in (Kind.CONV_2D, Kind.DEPTHWISE_CONV_2D):
+            size = graph.tensors[step.inputs[1]].shape[1]
+            widen(step.inputs[1], channels if kind == Kind.CONV_2D else 1, size, size, given)
+            widen(step.inputs[2], channels)
+        elif kind == Kind.PAD and channels == given:
+            same[step.outputs[0]] = step.inputs[0]
+            continue
+        elif kind == Kind.PAD:
+            margins = np.array([0] * 7 + [channels - given], "<i4")
+            parsed.buffers[graph.tensors[step.inputs[1]].buffer].data = margins.view(np.uint8)
+        kept.append(step)
+    graph.operators = kept
+    return _packed(parsed)
+
+
+def _unpacked(model: bytes) -> Any:
     from ai_edge_litert.schema_py_generated import ModelT
 
-    parsed = ModelT.InitFromPackedBuf(model)
-    parsed.subgraphs[0].outputs = [*parsed.subgraphs[0].outputs, *tensors]
-    builder = flatbuffers.Builder(2 * len(model))
-    builder.Finish(parsed.Pack(builder), _FILE_IDENTIFIER)
+    return ModelT.InitFromPackedBuf(model)
+
+
+def _packed(model: Any) -> bytes:
+    import flatbuffers
+
+    builder = flatbuffers.Builder(1 << 21)
+    builder.Finish(model.Pack(builder), _FILE_IDENTIFIER)
     return bytes(builder.Output())
 
 

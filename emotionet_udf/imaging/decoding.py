@@ -41,6 +41,7 @@ _DAMAGE = (
     AssertionError,
     struct.error,
 )
+_OPAQUE = 0xFF00_0000  # the least RGBA pixel that hides what is behind it
 _TO_UPRIGHT: dict[object, Image.Transpose] = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -195,11 +196,17 @@ def _rgb(image: Image.Image) -> Pixels:
         white = 1.0 if peak <= 1 else 2.0 ** max(8, math.ceil(math.log2(peak + 1))) - 1
         image = Image.fromarray((values * (255 / white)).round().astype(np.uint8))
     elif _pillow(getattr, image, "has_transparency_data"):
-        layer = _pillow(image.convert, "RGBA")
+        layer = image if image.mode == "RGBA" else _pillow(image.convert, "RGBA")
+        if (pixels := _memory(layer)).view("<u4").min() >= _OPAQUE:
+            return np.asarray(cv2.cvtColor(pixels, cv2.COLOR_RGBA2RGB))
         image = Image.new("RGB", image.size, "white")
         image.paste(layer, mask=layer)
     if image.mode == "L":
         return np.asarray(cv2.cvtColor(np.asarray(image), cv2.COLOR_GRAY2RGB))
-    # Arrow shows Pillow's own memory, four bytes a pixel. np.asarray would copy it twice, and slowly.
-    padded = pa.array(image if image.mode == "RGB" else _pillow(image.convert, "RGB")).values.buffers()[1]
-    return np.asarray(cv2.cvtColor(np.ndarray((image.height, image.width, 4), np.uint8, padded), cv2.COLOR_RGBA2RGB))
+    pixels = _memory(image if image.mode == "RGB" else _pillow(image.convert, "RGB"))
+    return np.asarray(cv2.cvtColor(pixels, cv2.COLOR_RGBA2RGB))
+
+
+def _memory(image: Image.Image) -> Pixels:
+    """Return Pillow's own memory of an RGB or RGBA image, four bytes a pixel. np.asarray would copy it twice."""
+    return np.ndarray((image.height, image.width, 4), np.uint8, pa.array(image).values.buffers()[1])

@@ -71,6 +71,15 @@ def test_what_is_transparent_becomes_white(mode):
     assert decode(encoded(Image.new(mode, (40, 40)), "PNG")).rgb.min() == 255
 
 
+@pytest.mark.parametrize(("alpha", "level"), [(255, 0), (254, 1)])
+def test_one_pixel_that_is_hardly_transparent_is_laid_on_white_too(alpha, level):
+    image = UPRIGHT.convert("RGBA")
+    image.putpixel((5, 3), (0, 0, 0, alpha))
+    expected = np.array(UPRIGHT)
+    expected[3, 5] = level
+    assert np.array_equal(decode(encoded(image, "PNG")).rgb, expected)
+
+
 @pytest.mark.parametrize("progressive", [False, True])
 def test_a_reduced_jpeg_keeps_the_coordinates_of_the_original(progressive):
     large = UPRIGHT.resize((2801, 2603))

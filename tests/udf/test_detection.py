@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from emotionet_udf.faces import alignment, mesh
+from emotionet_udf.faces import alignment, litert, mesh
 from emotionet_udf.faces.blazeface import Proposal
 from emotionet_udf.faces.detection import BLAZEFACE, NO_FACE, TURNED_AWAY, VIOLA_JONES, find_faces, read_faces
 from emotionet_udf.faces.face import Crop
@@ -71,6 +71,17 @@ def test_roll_is_clockwise_and_the_crop_is_level():
 def test_a_mirror_turns_yaw_and_roll_but_not_pitch():
     (face,), (mirrored,) = faces_of(portrait()), faces_of(ImageOps.mirror(portrait()))
     assert np.allclose([-face.yaw, face.pitch, -face.roll], [mirrored.yaw, mirrored.pitch, mirrored.roll], atol=4)
+
+
+def test_the_widened_network_gives_the_outputs_of_the_shipped_one():
+    shipped, rgb = (
+        litert.model_file("face_detection/face_detection_short_range"),
+        np.asarray(portrait().resize((80, 80))),
+    )
+    ours, theirs = (litert.Network(model, -1, (80, 80))(rgb) for model in (litert.with_whole_vectors(shipped), shipped))
+    assert theirs[1].max() > 0
+    for one, other in zip(ours, theirs, strict=True):
+        assert np.allclose(one, other, rtol=1e-4, atol=1e-3)
 
 
 def test_a_stored_crop_is_the_fresh_one():
