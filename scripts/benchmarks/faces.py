@@ -36,8 +36,8 @@ def overlap(face: Face, box: Face) -> float:
 
 
 def groups(data: Path, seed: int) -> None:
-    """The thresholds were chosen on every other scene by name. The rest are held out."""
-    counts = {"tuned on": Counter(), "held out": Counter()}
+    """The thresholds were chosen on every other scene by name. The rest serve to check changes."""
+    counts = {"tuned on": Counter(), "checked on": Counter()}
     for number, (name, table) in enumerate(pd.read_csv(data / "groups.csv").groupby("image")):
         count, missed = list(counts.values())[number % 2], list(table.itertuples())
         wanted = {box for box in missed if box.clear and max(box.width, box.height) >= LEAST_BOX}
