@@ -39,12 +39,18 @@ def read_rows(path: Path, starts: Callable[[Cells], bool], wanted: str) -> Rows:
     into the most cells. `wanted` names the row in the error if there is none: "a header with a column 'image'".
     An .xlsx file gives the table of each sheet that has one, each with its own first row.
     """
+    return ((line, cells) for line, cells, _ in read_marked_rows(path, starts, wanted))
+
+
+def read_marked_rows(path: Path, starts: Callable[[Cells], bool], wanted: str) -> Iterator[tuple[int, Cells, bool]]:
+    """Yield what `read_rows` does, and whether the row is the first of its table."""
     try:
         with path.open("rb") as file:
             if path.suffix.lower() == ".xlsx":
-                yield from itertools.chain.from_iterable(read_sheets(file, str(path), starts, wanted))
+                tables = read_sheets(file, str(path), starts, wanted)
             else:
-                yield from split_rows(read_lines(file, str(path)), str(path), starts, wanted)
+                tables = iter([split_rows(read_lines(file, str(path)), str(path), starts, wanted)])
+            yield from ((line, cells, not at) for rows in tables for at, (line, cells) in enumerate(rows))
     except OSError as error:
         raise UserError(f"cannot read {path}: {error.strerror}") from None
 

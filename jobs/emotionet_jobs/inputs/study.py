@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from emotionet_crawler.sources.tabular import Cells, read_rows
+from emotionet_crawler.sources.tabular import Cells, read_marked_rows
 from emotionet_jobs.inputs.walking import Folder, files_named, files_of, resolved
 from emotionet_jobs.terminal import progress
 from emotionet_schemas.errors import UserError
@@ -123,8 +123,10 @@ def _read(table: Path, files: _Files, whole: bool) -> dict[Path, Facts]:
 def _rows(table: Path) -> Iterator[tuple[int, Facts]]:
     columns: dict[str, int] = {}
     wanted = f"a header with the column 'file' and any of {', '.join(FACTS)}"
-    for count, (line, cells) in enumerate(read_rows(table, lambda cells: bool(_columns(cells)), wanted)):
-        if header := _columns(cells):
+    rows = read_marked_rows(table, lambda cells: bool(_columns(cells)), wanted)
+    for count, (line, cells, is_first) in enumerate(rows):
+        # Values such as "video" and "baseline" are headings too, but their row has a file's name where files are.
+        if (header := _columns(cells)) and (is_first or columns["file"] in header.values()):
             columns, width = header, len(cells)
             if unused := [cell for at, cell in enumerate(cells) if cell and at not in columns.values() and not count]:
                 progress.say(f"{table}: these columns are not kept: {', '.join(unused)}")

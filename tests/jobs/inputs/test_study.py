@@ -1,3 +1,4 @@
+import openpyxl
 import pytest
 
 from emotionet_jobs.inputs.study import read_study
@@ -22,6 +23,24 @@ def test_files_are_found_as_people_type_them(read):
     text = "Wave 2\n\nFile name;Subject ID;notes\n"
     text += "p1\\talk.mp4;007;x\n;;\n./P2/talk;8\nrest.jpg;007\nzoe\u0301\xa001.mov;=1+1\n"
     assert read(text) == {"p1/talk.mp4": "007", "p2/talk.mp4": "8", "p1/rest.jpg": "007", "Zoé 01.MOV": "=1+1"}
+
+
+def test_a_row_whose_values_are_also_headings_is_no_header(read):
+    text = "file,participant,kind,condition\np2/talk,2,video,joke\np1/talk,1,video,baseline\nrest,1,photo,baseline\n"
+    assert read(text, "condition") == {"p2/talk.mp4": "joke", "p1/talk.mp4": "baseline", "p1/rest.jpg": "baseline"}
+
+
+def test_tables_that_follow_each_other_have_their_own_headers(read, tmp_path):
+    wanted = {"p1/talk.mp4": "1", "p2/talk.mp4": "2"}
+    assert read("file,participant\np1/talk,1\nsubject,file\n2,p2/talk\n") == wanted
+    book = openpyxl.Workbook()
+    for rows in ([["file", "participant"], ["p1/talk", 1]], [["notes", "subject", "file"], ["x", 2, "p2/talk"]]):
+        sheet = book.create_sheet()
+        for row in rows:
+            sheet.append(row)
+    book.save(tmp_path / "waves.xlsx")
+    facts = read_study([tmp_path], tmp_path / "waves.xlsx")
+    assert {str(path.relative_to(tmp_path)): row["participant"] for path, row in facts.items()} == wanted
 
 
 def test_a_file_by_itself_takes_its_row_from_the_study_beside_it(read):
