@@ -12,7 +12,6 @@ from emotionet_schemas.errors import UserError
 from emotionet_schemas.facs import NEUTRAL, PARTS
 from emotionet_schemas.statuses import Status
 from emotionet_udf.faces.face import Crop
-from emotionet_udf.imaging.video import Outline
 from emotionet_udf.recognition.discriminant import Reals, sigmoid
 from emotionet_udf.recognition.model import Model
 from emotionet_udf.video.blocks import Arrays, Block, joined, scores_of, taken
@@ -21,7 +20,7 @@ NONE, TRACK, STRETCH, PHOTO = "none", "track", "stretch", "photo"
 
 _TIME = r"(\d+(?::\d\d){0,2}(?:[.,]\d+)?) *s?"
 _SPAN = re.compile(rf"{_TIME} *[-\u2013] *{_TIME}")
-_MOST_SAMPLES = 5000  # frames of a video from which the rest is judged
+_MOST_SAMPLES = 5000  # frames of a track from which the rest is judged
 _CALMEST = 0.25  # the share of a track's frames that is taken for its rest
 _CLEARANCE = 1.5  # log odds by which an AU must rise above its rest
 _SMILE_CLEARANCE = 0.5  # faint smiles are common, and lie close to the rest
@@ -61,28 +60,41 @@ class Baseline:
         return cls(PHOTO, photo=crops[0])
 
 
+class _Sample:
+    """The scores of one track: all of them, or every second, fourth... once they are over `_MOST_SAMPLES`."""
+
+    def __init__(self) -> None:
+        self.parts: list[Arrays] = []
+        self._seen, self._stride = 0, 1
+
+    def add(self, scores: Arrays) -> None:
+        count = len(scores["margins"])
+        self.parts.append(taken(scores, np.arange(-self._seen % self._stride, count, self._stride)))
+        self._seen += count
+        while self._seen > _MOST_SAMPLES * self._stride:
+            self.parts, self._stride = [taken(joined(self.parts), slice(None, None, 2))], 2 * self._stride
+
+
 def names_a_photo(text: str) -> bool:
     return (word := text.strip().lower()) not in (NONE, TRACK) and not _SPAN.fullmatch(word)
 
 
-def rests(blocks: Iterable[Block], baseline: Baseline, model: Model, outline: Outline) -> dict[int, Arrays]:
+def rests(blocks: Iterable[Block], baseline: Baseline, model: Model) -> dict[int, Arrays]:
     """Return what to take off the scores of each track that has a baseline. The blocks are linked."""
     if baseline.photo:
         rest = _rest(model, scores_of(model, [baseline.photo]))
         return dict.fromkeys(_mostly_alone(blocks), rest)
-    share = min(1, (baseline.end - baseline.start) / outline.seconds)
-    stride = math.ceil(share * outline.frames / _MOST_SAMPLES)
-    samples, any_face = defaultdict[int, list[Arrays]](list), False
+    samples, any_face = defaultdict[int, _Sample](_Sample), False
     for block in (block for block in blocks if block.faces):
         faces, any_face = block.faces, True
         seconds = block.frames["seconds"][faces["at"] - block.first]
-        chosen = (baseline.start <= seconds) & (seconds <= baseline.end) & (faces["at"] % stride == 0)
+        chosen = (baseline.start <= seconds) & (seconds <= baseline.end)
         for track in np.unique(faces["track"][chosen]).tolist():
-            samples[track].append(taken(block.scores, chosen & (faces["track"] == track)))
+            samples[track].add(taken(block.scores, chosen & (faces["track"] == track)))
     if any_face and not samples and baseline.kind == STRETCH:
         raise NoBaseline(f"no face is seen in the baseline, from {baseline.start:g} to {baseline.end:g} seconds")
     judge = _estimated_rest if baseline.kind == TRACK else _rest
-    return {track: judge(model, joined(scores)) for track, scores in samples.items()}
+    return {track: judge(model, joined(sample.parts)) for track, sample in samples.items()}
 
 
 def less_rest(scores: Arrays, rest: Arrays) -> Arrays:

@@ -65,8 +65,8 @@ class Clip(ExitStack):
                 yield block
 
         if baseline is None:
-            yield from timeline.code(measured, coder, self.outline)
+            yield from timeline.code(measured, coder)
             return
         with tempfile.TemporaryFile() as spool:  # a baseline needs two passes, and memory must not grow with a video
             blocks.write_blocks(spool, measured())
-            yield from timeline.code(lambda: blocks.read_blocks(spool), coder, self.outline, baseline)
+            yield from timeline.code(lambda: blocks.read_blocks(spool), coder, baseline)

@@ -14,7 +14,6 @@ from emotionet_schemas.series import BLINKING, BOX, POSE, frame_columns
 from emotionet_schemas.statuses import Status
 from emotionet_schemas.tables import conformed
 from emotionet_udf.faces import detection
-from emotionet_udf.imaging.video import Outline
 from emotionet_udf.photos import Coder
 from emotionet_udf.recognition.annotation import tabulate
 from emotionet_udf.recognition.discriminant import sigmoid
@@ -29,14 +28,12 @@ _DRAWING_SECONDS = 2.0  # a face does not turn into a drawing for a moment
 _DECIMALS = 3  # finer digits are noise, and would double the size of a lake
 
 
-def code(
-    blocks: Callable[[], Iterable[Block]], coder: Coder, outline: Outline, baseline: Baseline | None = None
-) -> Iterator[pa.Table]:
+def code(blocks: Callable[[], Iterable[Block]], coder: Coder, baseline: Baseline | None = None) -> Iterator[pa.Table]:
     """Yield the rows of each block, in `frame_columns`. With a baseline, `blocks` is called twice.
 
     Blocks that hold crops add the column `crop`.
     """
-    shifts = rests(linked(blocks()), baseline, coder.model, outline) if baseline else {}
+    shifts = rests(linked(blocks()), baseline, coder.model) if baseline else {}
     before, stream = None, itertools.chain(linked(blocks()), [None])
     for block, after in itertools.pairwise(stream):
         assert block is not None

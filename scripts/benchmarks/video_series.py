@@ -30,11 +30,11 @@ HELD, FADE = 24, 6  # frames of each expression, and between them
 
 def measured(path, coder):
     with Clip(path) as clip:
-        return list(blocks.measure(clip.video, coder, stop=2)), clip.outline
+        return list(blocks.measure(clip.video, coder, stop=2))
 
 
 def rows_of(measures, coder, baseline=None):
-    return pa.concat_tables(timeline.code(lambda: measures[0], coder, measures[1], baseline))
+    return pa.concat_tables(timeline.code(lambda: measures, coder, baseline))
 
 
 def runs(present):

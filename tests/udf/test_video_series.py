@@ -12,7 +12,7 @@ from emotionet_schemas.errors import UserError
 from emotionet_udf.faces import mesh
 from emotionet_udf.features.shape import template
 from emotionet_udf.imaging.picture import Region
-from emotionet_udf.imaging.video import Outline, Video
+from emotionet_udf.imaging.video import Video
 from emotionet_udf.photos import Coder
 from emotionet_udf.recognition.model import Model
 from emotionet_udf.video import blocks, landmarks, openface, timeline
@@ -55,8 +55,7 @@ def made_up(clip, coder):
             made.append(
                 blocks.Block(len(own), frames, *((found, blocks.taken(scores, own[at])) if len(at) else ({}, {})))
             )
-        outline = Outline(320, 180, count / rate, count, True, None)
-        return pa.concat_tables(timeline.code(lambda: made, coder, outline, baseline and Baseline.parse(baseline)))
+        return pa.concat_tables(timeline.code(lambda: made, coder, baseline and Baseline.parse(baseline)))
 
     return code
 
@@ -84,7 +83,7 @@ def test_the_rows_do_not_depend_on_the_cuts(clip, coder, fps):
     whole = list(blocks.measure(clip, coder, fps))
     blocks.write_blocks(file := io.BytesIO(), (b for n in range(4) for b in blocks.measure(clip, coder, fps, n, n + 1)))
     one, other = (
-        pa.concat_tables(timeline.code(source, coder, clip.outline(), Baseline.parse("track")))
+        pa.concat_tables(timeline.code(source, coder, Baseline.parse("track")))
         for source in (lambda: whole, lambda: blocks.read_blocks(file))
     )
     assert one.equals(other)
@@ -167,6 +166,16 @@ def test_an_estimated_baseline_spares_what_may_be_one_long_expression(made_up):
     assert spans(made_up({12: series(90, (30, 59), low=2.5, high=9)}, "track", grade=1), 12) == [(0, 89)]
     assert spans(made_up({12: series(90, (30, 59), low=0.3, high=9)}, "track", grade=1), 12) == [(30, 59)]
     assert spans(made_up({4: series(90, low=5)}, "track", grade=4), 4) == [(0, 89)]
+
+
+def test_a_short_track_of_a_long_video_is_judged_from_all_its_frames(made_up, monkeypatch):
+    monkeypatch.setattr("emotionet_udf.video.baseline._MOST_SAMPLES", 30)
+    frowns = (300, 599), (865, 875)
+    odds, grade = series(900, *frowns, low=1, high=6), series(900, *frowns, low=1.5, high=4.5)
+    views = np.repeat([(100, 90, 80), (220, 90, 80)], [800, 100], axis=0)
+    rows = made_up({4: odds}, "track", series(900, (0, 799), (855, 884)) > 0, grade, view=views)
+    assert spans(rows, 4) == list(frowns)
+    assert rows.filter(rows["face"].to_numpy() == 1)["au04"].to_pylist() == [0] * 10 + [4] * 11 + [0] * 9
 
 
 def test_a_baseline_without_a_face_is_refused(made_up):

@@ -149,7 +149,7 @@ class VideoTasks:
         with ExitStack() as files:
             sinks = {table: files.enter_context(lake.storage.write(name)) for table, name in staged.items()}
             writers = {table: files.enter_context(parquet_writer(sinks[table], schemas[table])) for table in staged}
-            coded = timeline.code(partial(self._blocks, video["names"]), coder, outline, self._baseline(video))
+            coded = timeline.code(partial(self._blocks, video["names"]), coder, self._baseline(video))
             for rows in _gathered(coded):
                 writers["video_frames"].write_table(labelled(rows, "video_frames"))
                 episodes.add(rows)
