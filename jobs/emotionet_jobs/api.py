@@ -126,6 +126,8 @@ def episodes(frames: pd.DataFrame) -> pd.DataFrame:
     """Return a row for each AU from its onset to its offset, given the rows of `annotate_video`."""
     if not {"frame", "seconds", "face", "aus"} <= set(frames.columns):
         raise UserError("episodes takes the rows that annotate_video returns")
+    if frames.duplicated(["frame", "face"]).any():
+        raise UserError("episodes takes the rows of one video, and these have a face twice in one frame")
     names = [name for name in frames.columns if name in ("frame", "seconds", "face") or re.match(r"au[s\d]", name)]
     types = [(name, pa.list_(pa.int32()) if name == "aus" else pa.float64()) for name in names]
     found = Episodes()

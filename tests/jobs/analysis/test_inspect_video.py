@@ -155,6 +155,8 @@ def test_python_gives_the_same_rows_with_landmarks_crops_and_episodes(short):
     assert (last.landmarks.shape, last.crop.size, last.mesh.shape) == ((68, 2), (192, 192), (468, 3))
     assert last.landmarks[8] == pytest.approx((last.x + last.width / 2, last.y + last.height), abs=15)
     assert api.episodes(frames).query("au == 12").offset_frame.tolist() == [7]
+    with pytest.raises(UserError, match="one video"):
+        api.episodes(pd.concat([frames, frames]))
     for bad, message in [(COLLINS, "known video format"), ("missing.mp4", "cannot read")]:
         with pytest.raises(UserError, match=message):
             api.annotate_video(bad)
