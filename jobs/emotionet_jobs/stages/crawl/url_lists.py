@@ -33,6 +33,7 @@ _BYTES_A_PARTITION = {sightings.LIST: 2 << 20, sightings.WAT: 16 << 20, sighting
 _LEAST_PARTITIONS, _MOST_PARTITIONS = 16, 1024
 _BYTES_A_COMMIT = 96 << 20  # in memory
 _DEALT = sightings.OFFERED.append(pa.field("part", pa.int32()))
+_STAMPS = "SELECT cursor FROM searches WHERE keyword IS NULL"
 
 
 @dataclass(frozen=True)
@@ -78,9 +79,7 @@ def read_lists(spark: SparkSession, lake: Lake, files: Sequence[Path], selection
     else:
         # A large list is remembered, so that a rerun need not read it again.
         stamps = {file: _stamp(file, selection) for file in files}
-        read = duckdb_views.select(lake, "SELECT cursor FROM searches WHERE keyword IS NULL", ["searches"])[
-            "cursor"
-        ].to_pylist()
+        read = set(duckdb_views.select(lake, _STAMPS, ["searches"])["cursor"].to_pylist())
         unread = [part for part in parts if stamps[part.path] not in read]
         added = _commit_many(spark, lake, unread, selection) if unread else 0
         if not sightings.secret_files(lake):  # or else a rerun needs them
