@@ -200,6 +200,23 @@ def test_a_mirror_is_tried_when_the_url_fails(sites):
     assert download([Request("key", f"{site.url}/gone", mirror=f"{site.url}/a.jpg")]) == {"key": PHOTO}
 
 
+def test_a_dead_mirror_does_not_make_a_passing_failure_final(sites):
+    site, mirror = sites(), sites()
+    site.routes["/busy.jpg"] = reply(status=500)
+    results = download(Request(name, f"{site.url}/{name}", f"{mirror.url}/gone") for name in ("busy.jpg", "gone"))
+    assert {name: (failure.detail, failure.transient) for name, failure in results.items()} == {
+        "busy.jpg": ("HTTP 500 Internal Server Error", True),
+        "gone": ("HTTP 404 Not Found", False),
+    }
+
+
+def test_a_url_that_was_put_off_stays_so_when_its_mirror_is_dead(sites):
+    paused = Budget(1, 0, next_at=time.time() + 3600)
+    wanted = Request("key", f"{sites().url}/a.jpg".replace("127.0.0.1", "localhost"), f"{sites().url}/gone")
+    failure = download([wanted], Frontier({"localhost": paused}))["key"]
+    assert (failure.detail, failure.transient, failure.retry_at) == (paused.deferral().detail, True, paused.next_at)
+
+
 def test_a_password_goes_to_its_own_host_only_and_the_agent_is_honest(sites):
     site, other = sites(), sites()
     site.routes["/0.jpg"] = reply(status=302, headers={"Location": f"{other.url}/é.jpg".encode().decode("latin-1")})

@@ -263,14 +263,18 @@ class Downloader(ExitStack):
             return
         result = _image_in(answer, self._settings) if isinstance(answer, Reply) else answer
         if isinstance(result, Failure):
-            if request.mirror and result.status == Status.FAILED:
-                self._aim(Request(request.url, "", crawl_id=request.crawl_id, rank=request.rank), request.mirror)
-                return
-            detail = result.detail + (
-                ", after a redirect" if request.redirects and result.status == Status.BLOCKED else ""
-            )
+            is_redirected = request.redirects and result.status == Status.BLOCKED
+            detail = f"{result.detail}, after a redirect" if is_redirected else result.detail
             asked_to_wait = budget.next_at if budget and budget.refusals else None
             result = Failure(result.status, detail, result.transient, result.retry_at or asked_to_wait)
+            if request.mirror and result.status == Status.FAILED:
+                second = Request(request.url, "", crawl_id=request.crawl_id, rank=request.rank)
+                if result.transient:
+                    second.first_detail, second.first_retry_at = result.detail, result.retry_at
+                self._aim(second, request.mirror)
+                return
+            if request.first_detail:  # whatever became of the mirror, the first address is worth another try
+                result = Failure(Status.FAILED, request.first_detail, True, request.first_retry_at)
         self._results.append((request, result))
 
 

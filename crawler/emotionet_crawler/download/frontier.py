@@ -18,6 +18,9 @@ class Request:
     url: str  # as the tables have it; for a robots.txt, the origin that it governs
     target: str  # what is asked for next
     mirror: str | None = None  # what to ask for if that fails
+    # For a request to the mirror: the `detail` and `retry_at` of the first address's failure, if that may pass.
+    first_detail: str | None = None
+    first_retry_at: float | None = None
     also_as: str | None = None  # another crawler whose robots.txt rules apply
     for_robots: bool = False
     redirects: int = 0

@@ -24,10 +24,13 @@ MANY = 100  # requests to one host
 _OF_ONE_HOST, _MIXED = 500, 5000  # requests in a piece
 _REQUEST = pa.schema(
     [
-        *((name, pa.string()) for name in ("url", "target", "mirror", "also_as", "cookies", "crawl_id")),
+        *(
+            (name, pa.string())
+            for name in ("url", "target", "mirror", "first_detail", "also_as", "cookies", "crawl_id")
+        ),
         *((name, pa.bool_()) for name in ("for_robots", "retried")),
         *((name, pa.int32()) for name in ("redirects", "rank")),
-        ("seconds", pa.float64()),
+        *((name, pa.float64()) for name in ("seconds", "first_retry_at")),
     ]
 )
 
