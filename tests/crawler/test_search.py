@@ -50,6 +50,11 @@ def test_commons_is_read_in_rank_order_with_plain_credits(sites):
     assert site.paths() == ["/w/api.php"] * 3
 
 
+def test_a_keyword_of_two_concepts_counts_its_results_once(sites, empty_lake, capsys):
+    searches.search(empty_lake, api_of(services.commons(sites(), 3), QUICK), {"joy": ["a.n.01", "b.n.01"]}, 100, "c")
+    assert "has given 3 results" in capsys.readouterr().err
+
+
 def test_recorded_replies_of_commons_are_merged_across_a_split_batch(sites, shared):
     site = sites()
     names = ("continuation_1", "continuation_2", "continuation_3", "search_2026_trimmed")

@@ -54,15 +54,16 @@ def search(lake: Lake, api: Api, keywords: Mapping[str, list[str]], limit: int, 
             def continued(cursor: str, keyword: str = keyword) -> tuple[list[Hit], Position, Failure | None]:
                 return advance(api, keyword, Position(**json.loads(cursor)), limit)
 
-            failure = None
+            failure, most = None, 0
             for concept in concepts:
                 start = positions.get((keyword, concept), Position())
                 hits, end, failure = continued(json.dumps(asdict(start)))
-                results += end.results
+                most = max(most, end.results)
                 for rank, hit in enumerate(hits, start.results + 1):
                     found.add(hit, rank, [(keyword, concept)])
                 if end != start or failure:
                     steps.append(where | {"keyword": keyword, "concept": concept} | _step(end, failure))
+            results += most
             failures += [failure.detail] if failure else []
             in_a_row = in_a_row + 1 if failure and not end.results else 0
             update(done)
