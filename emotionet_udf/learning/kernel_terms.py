@@ -1,4 +1,4 @@
-"""Fits the two kinds of term in a `Correction`. The constants were chosen by scripts/benchmarks/adapt.py --validate."""
+"""Fits the two kinds of term in a `Correction`. The constants were chosen on the faces of `adapt.py --validate`."""
 
 from dataclasses import dataclass
 from functools import cached_property
