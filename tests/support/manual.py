@@ -41,8 +41,8 @@ HOME = "/home/you"  # what the pages show for the folder that the examples run u
 _FENCE = re.compile(r"^```(\w*) ?(\S*)\n(.*?)^```\n", re.M | re.S)
 _PROMPT = re.compile(r"^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", re.M)
 _BEFORE_THE_SHELL = re.compile(r'((?:"[^"]*"|[^"|>])*)(.*)', re.S)
-# A crawl's name and a table's rules depend on the folder, and lines of progress on the machine's speed.
-_VARYING = re.compile(r"(?<=-)[0-9a-f]{6}\b|-{2,}|^Fetched .*|^[\w ]+: [\d,]+ of [\d,]+$", re.M)
+# A crawl's name and a table's rules depend on the folder, and a new model's id and lines of progress on the machine.
+_VARYING = re.compile(r"(?<=-)[0-9a-f]{6}\b|-{2,}|^model [0-9a-f]{12}|^Fetched .*|^[\w ]+: [\d,]+ of [\d,]+$", re.M)
 _IDLE = "document.querySelector('#viewer').open && document.querySelector('#viewer').ariaBusy == 'false'"
 _LOADED = "[...document.images].every(image => image.complete)"
 
