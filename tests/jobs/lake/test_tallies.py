@@ -4,14 +4,19 @@ import os
 import shutil
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
+from pyspark.sql.pandas.types import to_arrow_schema
 
+from emotionet_jobs.analysis import spark_sql
 from emotionet_jobs.lake import duckdb_views, runs
 from emotionet_jobs.lake.commits import INDEX, TALLY_FILES, TALLY_NOTE, Lake
 from emotionet_jobs.lake.index import lookups, segments
+from emotionet_jobs.lake.spark_views import register_views
 from emotionet_jobs.lake.tallies import keeping, progression, shortcuts
 from emotionet_jobs.lake.tallies.progression import Present
 from emotionet_jobs.lake.tallies.sums import TALLIES, counting
+from emotionet_schemas.tables import TABLES
 from support.tangled_lake import Tangle
 
 SEEDS = int(os.environ.get("EMOTIONET_SEEDS", "1"))
@@ -97,6 +102,34 @@ def test_a_lake_is_counted_in_parts_as_it_is_whole(writer, monkeypatch):
     monkeypatch.setattr(progression, "ROWS_A_PART", 40)
     monkeypatch.setattr(progression, "_PARTS_A_SUM", 2)
     assert tallied(writer) == from_the_views(writer)
+
+
+def test_spark_gives_the_same_rows_from_stale_tallies(spark, tangle):
+    lake = tangle.lake
+    tangle.grow(16)
+    for _ in range(6):
+        tangle.review()
+    assert shortcuts.views_of(lake).rows["blocked_images"].num_rows
+    for query in (
+        "SELECT face_id, emotion, au12, reviewed FROM expressions ORDER BY 1",
+        "SELECT face_id, keywords FROM expressions ORDER BY 1",
+        "SELECT * FROM current_reviews ORDER BY sequence",
+        "SELECT url, status, detail FROM outcomes ORDER BY 1",
+    ):
+        session = spark.newSession()
+        register_views(session, lake, query)
+        wanted, frame = duckdb_views.select(lake, query).to_pylist(), session.sql(query)
+        assert (
+            pa.Table.from_batches(spark_sql._batches(frame, to_arrow_schema(frame.schema))).to_pylist() == wanted != []
+        )
+
+
+def test_the_readmes_query_opens_only_annotations_in_spark(spark, tangle):
+    query = "SELECT emotion, count(*) AS faces FROM expressions GROUP BY emotion"
+    tangle.review()
+    register_views(session := spark.newSession(), tangle.lake, query)
+    named = {table.name for table in session.catalog.listTables()} & TABLES.keys()
+    assert named - {"tombstones"} == {"annotations"}
 
 
 def test_saved_reviews_are_counted(tangle):
