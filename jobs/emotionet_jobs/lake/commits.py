@@ -261,7 +261,7 @@ class Lake:
 
     def _is_tallied(self, table: str, number: int) -> bool:
         try:
-            return bool(number < json.loads(self.storage.read(TALLY_NOTE))["position"]["commits"].get(table, 0))
+            return bool(number < json.loads(self.storage.read(TALLY_NOTE))["note"]["position"]["commits"].get(table, 0))
         except (FileNotFoundError, ValueError, KeyError, TypeError):
             return True  # there may be files without a note
 

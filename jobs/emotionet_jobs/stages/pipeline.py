@@ -23,6 +23,7 @@ class Pipeline(Job):
 
     is_followed = False  # whether the later stages are following a crawl
     _indexed: tuple[int, ...] = ()  # how many commits each index's table had when none was due
+    _tallied = 0  # likewise of `annotations`, for the tallies
 
     def run(self, crawl: Iterable[object], detector: str) -> None:
         """Take each batch that a crawl commits, and all that is downloaded already, through the other stages."""
@@ -31,8 +32,7 @@ class Pipeline(Job):
         def has_room() -> bool:
             return self.lake.count("downloads") - self.lake.count("images") < _BATCHES_AHEAD
 
-        tallying = Lane("tally", partial(self._step, partial(keeping.advance, self.lake)), polls=True)
-        later = [self._lane("dedup", self.dedup_next), *self._annotating(), tallying]
+        later = [self._lane("dedup", self.dedup_next), *self._annotating(), Lane("tally", self._tally_next, polls=True)]
         self._overlap([self._filtering(detector), *later], crawl, has_room)
         self._finish_annotating()
 
@@ -113,6 +113,13 @@ class Pipeline(Job):
         if counts != self._indexed and self._step(partial(self.refresh, INDEXES)):
             return True
         self._indexed = counts
+        return False
+
+    def _tally_next(self) -> bool:
+        count = self.lake.count("annotations", models.shown(self.lake))
+        if count != self._tallied and self._step(partial(keeping.advance, self.lake)):
+            return True
+        self._tallied = count
         return False
 
     def _show_next(self) -> bool:

@@ -67,8 +67,13 @@ def rows(
     keys, schema = keys.drop_null().cast(pa.string()), TABLES[table]
     schema = pa.schema(map(schema.field, columns or schema.names))
     numbers = commits(lake, table, column, keys, stop)
-    runs = [numbers[start : start + _FILES_AT_ONCE] for start in range(0, len(numbers), _FILES_AT_ONCE)]
-    found = lake.spread(partial(_read, lake, table, column, keys, schema), runs, _SECONDS_A_FILE * len(numbers))
+    return among(lake, [lake.file(table, number) for number in numbers], column, keys, schema)
+
+
+def among(lake: Lake, names: Sequence[str], column: str, keys: pa.Array, schema: pa.Schema) -> pa.Table:
+    """Return the rows of these files whose `column` is one of `keys`."""
+    runs = [names[start : start + _FILES_AT_ONCE] for start in range(0, len(names), _FILES_AT_ONCE)]
+    found = lake.spread(partial(_read, lake, column, keys, schema), runs, _SECONDS_A_FILE * len(names))
     return pa.concat_tables([pa.Table.from_batches([], schema), *found])
 
 
@@ -98,8 +103,7 @@ def _search(lake: Lake, hashes: Hashes, segment: Segment) -> list[int]:
     return [segment.numbers[place] for place in np.unique(entries[hits] & _COMMIT).tolist()]
 
 
-def _read(lake: Lake, table: str, column: str, keys: pa.Array, schema: pa.Schema, numbers: list[int]) -> pa.Table:
-    names = [lake.file(table, number) for number in numbers]
+def _read(lake: Lake, column: str, keys: pa.Array, schema: pa.Schema, names: Sequence[str]) -> pa.Table:
     held = [lake.read(name, [column])[column] for name in names]
     is_wanted = pc.is_in(pa.chunked_array([chunk for some in held for chunk in some.chunks], pa.string()), keys)
     found, start = [pa.Table.from_batches([], schema)], 0

@@ -4,7 +4,6 @@ A note names the position that the tallies have reached, and a few files that ad
 commits since have changed, so no result depends on what is stored. Rewriting a counted commit deletes it all.
 """
 
-import json
 import uuid
 from collections.abc import Collection
 from contextlib import suppress
@@ -16,6 +15,7 @@ import pyarrow.parquet as pq
 
 from emotionet_jobs.lake import locks, runs
 from emotionet_jobs.lake.commits import TALLY_FILES, TALLY_NOTE, Lake, parquet_writer
+from emotionet_jobs.lake.index import notes
 from emotionet_jobs.lake.tallies import sums
 from emotionet_jobs.lake.tallies.progression import Position, Present
 from emotionet_jobs.lake.tallies.sums import SUMS, TALLIES
@@ -126,10 +126,9 @@ def _is_near(present: Present, earlier: Position) -> bool:
 
 
 def _stored(lake: Lake) -> Stored | None:
-    with suppress(*_UNREADABLE):
-        note = json.loads(lake.storage.read(TALLY_NOTE))
-        if note["rules"] == sums.rules() and all(map(lake.storage.exists, note["files"])):
-            return Stored(Position(**note["position"]), note["files"])
+    note = notes.read(lake, TALLY_NOTE)
+    if note and note["rules"] == sums.rules() and all(map(lake.storage.exists, note["files"])):
+        return Stored(Position(**note["position"]), note["files"])
     return None
 
 
@@ -154,9 +153,5 @@ def _store(lake: Lake, files: dict[str, int], position: Position, gain: pa.Table
             rows = gain.filter(pc.equal(gain["tally"], tally))
             writer.write_table(rows, row_group_size=rows.num_rows + 1)
     stored = Stored(position, files | {name: gain.num_rows})
-    with lake.replacing(TALLY_NOTE) as file:
-        file.write(json.dumps({"rules": sums.rules(), **asdict(stored)}).encode())
-    for entry in lake.storage.entries(TALLY_FILES):
-        if (other := f"{TALLY_FILES}/{entry.base_name}") not in (TALLY_NOTE, *stored.files):
-            lake.storage.delete(other)
+    notes.write_for_folder(lake, TALLY_NOTE, {"rules": sums.rules(), **asdict(stored)}, stored.files)
     return stored

@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Collection
 from dataclasses import dataclass, replace
-from functools import partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -24,7 +23,6 @@ _OF_IMAGES = ["image_id", "duplicate_of"]
 ROWS_A_PART = 150_000
 _PARTS_A_SUM = 8
 _DEALING_MEMORY = "500MB"
-_FILES_AT_ONCE, _SECONDS_A_FILE = 16, 0.01
 _LINKS = {"downloads": ("url", "image_id"), "duplicates": ("image_id", "duplicate_of")}
 
 
@@ -112,7 +110,7 @@ class Present:
 
     def _between(self, earlier: Position, later: Position) -> Rows:
         return {
-            table: _read(self.lake, schema, None, later.files(self.lake, table, earlier.commits[table]))
+            table: _read(self.lake, schema, later.files(self.lake, table, earlier.commits[table]))
             for table, schema in self.inputs.items()
         }
 
@@ -159,10 +157,7 @@ def _families(
         new_urls, new_images = _keys(linked, ["url"], urls), _keys(linked, _OF_IMAGES, images)
 
     def of_images(table: str, files: list[str]) -> pa.Table:
-        runs = [files[start : start + _FILES_AT_ONCE] for start in range(0, len(files) or 1, _FILES_AT_ONCE)]
-        return pa.concat_tables(
-            lake.spread(partial(_read, lake, inputs[table], images), runs, _SECONDS_A_FILE * len(files))
-        )
+        return lookups.among(lake, files, "image_id", images, inputs[table])
 
     batches = lookups.commits(lake, "images", "image_id", images, earlier.commits["annotations"])
     found["images"] = look_up("images", "image_id", images)
@@ -182,14 +177,9 @@ def _keys(found: Rows, columns: list[str], known: pa.Array, *more: pa.ChunkedArr
     return keys.filter(pc.invert(pc.is_in(keys, known)))
 
 
-def _read(lake: Lake, schema: pa.Schema, images: pa.Array | None, files: list[str]) -> pa.Table:
-    """Return the rows of some files, or just those of some images."""
-    parts = [pa.Table.from_batches([], schema)]
-    for name in files:
-        rows = lake.read(name, schema.names)
-        wanted = rows if images is None else rows.filter(pc.is_in(rows["image_id"], images))
-        parts.append(conformed(wanted, schema))
-    return pa.concat_tables(parts)
+def _read(lake: Lake, schema: pa.Schema, files: list[str]) -> pa.Table:
+    parts = (conformed(lake.read(name, schema.names), schema) for name in files)
+    return pa.concat_tables([pa.Table.from_batches([], schema), *parts])
 
 
 def _padded(rows: pa.Table, schema: pa.Schema) -> pa.Table:
