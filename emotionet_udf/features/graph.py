@@ -23,7 +23,7 @@ def runs(picture: NDArray[np.int8]) -> NDArray[np.int8]:
 
 
 class Graph:
-    """`arrays` is as in `Network`. It comes from a file, so it is checked before native code sees it."""
+    """`arrays` is as in `ResNet18`. It comes from a file, so it is checked before native code sees it."""
 
     def __init__(self, arrays: Mapping[str, Any]) -> None:
         from ai_edge_litert import schema_py_generated

@@ -1,12 +1,10 @@
-"""A small network's opinion of a face: ResNet-18 up to its third stage, in whole numbers, on the grey crop.
+"""A small network's opinion of a face, from the middle of the grey crop.
 
-scripts/generate/make_network.py trains it. A file holds only its weights; the layers are laid out here.
+scripts/generate/make_network.py trains it. A file holds only its weights; the layers are laid out by the code.
 """
 
-import os
-import threading
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -15,15 +13,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emotionet_udf.faces.face import CROP_SIZE
-from emotionet_udf.features.graph import Graph, runs
+from emotionet_udf.features.resnet18 import ResNet18
+from emotionet_udf.features.second_look import SecondLook
 from emotionet_udf.imaging.picture import Pixels
-from emotionet_udf.imaging.stderr import stderr_to
 
 SIDE, VIEW = 96, 140  # pixels of the input, and of the middle of the crop that it shows
 INPUT_STEP = 1 / 32
-BLOCKS = {
-    f"layer{stage}.{number}": stage > 1 and not number for stage in (1, 2, 3) for number in (0, 1)
-}  # if it halves
+SECOND = "second/"
 
 
 class Opinion(NamedTuple):
@@ -53,13 +49,12 @@ class Network:
 
     seen: a short hash of each image that it was trained on.
     labels: the name of each thing that it scores, such as au12, happy, mouth or drawing.
-    LAYER/weights, LAYER/scales, LAYER/bias: a convolution, with int8 weights and one scale for each filter.
-    LAYER/range: the least and the most that a convolution, or a block, gives.
+    LAYER/...: the layers, as in `ResNet18`.
     head/weights, head/bias: from the last layer to each label's log odds, then to each label's grade.
+    second/...: a `SecondLook`, if its labels had enough drawings.
     """
 
     arrays: Mapping[str, Any]
-    _lock: threading.Lock = field(default_factory=threading.Lock, repr=False)
 
     @cached_property
     def labels(self) -> list[str]:
@@ -75,35 +70,18 @@ class Network:
         return Opinion(self.labels, *scores.reshape(len(greys), 2, len(self.labels)).transpose(1, 0, 2))
 
     def embed(self, greys: Sequence[Pixels]) -> NDArray[np.float64]:
-        """Return the last layer, which says what each place of the face shows. One at a time is as fast as a batch."""
-        with self._lock:
-            levels = np.array(list(self._run(greys)), np.float64).reshape(len(greys), len(self._head))
-        return (levels + 128) * (float(self.arrays["neck/range"][1]) / 255)
+        """Return the last layer, which says what each place of the face shows."""
+        return np.array([self._layers(view(grey)) for grey in greys]).reshape(len(greys), len(self._head))
 
-    def _run(self, greys: Sequence[Pixels]) -> Iterator[NDArray[np.int8]]:
-        interpreter, given, taken = self._runtime
-        for grey in greys:
-            interpreter.set_tensor(given, runs(view(grey)))
-            interpreter.invoke()
-            yield interpreter.get_tensor(taken)
+    @cached_property
+    def second_look(self) -> SecondLook | None:
+        own = {name.removeprefix(SECOND): values for name, values in self.arrays.items() if name.startswith(SECOND)}
+        return SecondLook(own) if own else None
 
     @cached_property
     def _head(self) -> NDArray[np.float64]:
         return np.asarray(self.arrays["head/weights"], np.float64)
 
     @cached_property
-    def _runtime(self) -> tuple[Any, int, int]:
-        from ai_edge_litert.interpreter import Interpreter
-
-        graph = Graph(self.arrays)
-        given, x = graph.stem(SIDE, INPUT_STEP, "stem")
-        x = graph.max_pool(x)
-        for block, halves in BLOCKS.items():
-            inner = graph.convolve(x, f"{block}.conv1", stride=1 + halves, relu=True)
-            shortcut = graph.convolve(x, f"{block}.downsample", stride=2) if halves else x
-            x = graph.add(graph.convolve(inner, f"{block}.conv2"), shortcut, block)
-        taken = graph.convolve(x, "neck", relu=True)
-        with stderr_to(os.devnull):  # LiteRT announces its kernels, and has no switch for that
-            interpreter = Interpreter(model_content=graph.to_bytes(given, taken), num_threads=1)
-            interpreter.allocate_tensors()
-        return interpreter, given, taken
+    def _layers(self) -> ResNet18:
+        return ResNet18(self.arrays, SIDE, INPUT_STEP, neck=True)

@@ -10,16 +10,17 @@ from emotionet_udf.recognition.discriminant import ABSENT, UNGRADED, Levels, Rea
 from emotionet_udf.recognition.model import DRAWING
 from emotionet_udf.recognition.recogniser import Blend, Evidence
 
-_OWN, _NETWORK = 0.4, 0.7
-# F1 is highest at a threshold of half its own value, so the harder a label, the more is added to its log odds. AUs 1,
-# 4, 15 and 17 get less than that, as the folds of age mimic them. A hidden part gets more, as a null beats a guess.
+_OWN, _NETWORK = 0.45, 0.6
+# F1 is highest at a threshold of half its own value, so the harder a label, the more is added to its log odds. Sadness
+# and AUs 1, 4, 15 and 17 get less than that, as the folds of age mimic them, and so do the AUs that a face at rest
+# seems to show. Hidden eyes and mouths get more, as a null beats a guess.
 _USUAL_BIAS = 0.45
 _BIASES = {
-    **{"au01": 0.1, "au04": 0.0, "au15": 0.4, "au17": 0.35},
-    **{"au06": 0.35, "au12": 0.1, "au25": 0.15, "au26": 0.1},
-    **{"au14": 1.3, "au18": 1.1, "au20": 1.3, "au23": 1.0, "au24": 0.9, "au28": 0.8, "au43": 1.1},
-    **{"neutral": 0.4, "happy": 0.25, "sad": 0.6, "fearful": 1.25, "angry": 0.8, "surprised": 0.35, "disgusted": 1.8},
-    **{"brows": 0.5, "eyes": 2.3, "nose": 0.5, "mouth": 1.2, "chin": 0.3, DRAWING: 1.0},
+    **{"au01": 0.05, "au04": -0.4, "au15": 0.25, "au17": 0.5},
+    **{"au05": 0.6, "au06": 0.3, "au07": 0.35, "au12": -0.1, "au25": -0.1, "au26": 0.1},
+    **{"au14": 1.3, "au18": 1.1, "au20": 1.4, "au23": 1.0, "au24": 0.65, "au28": 0.8, "au43": 1.1},
+    **{"neutral": 1.1, "happy": 0.5, "sad": 1.3, "fearful": 2.1, "angry": 1.3, "surprised": 0.8, "disgusted": 2.6},
+    **{"brows": 0.0, "eyes": 1.7, "nose": 0.5, "mouth": 1.2, "chin": -0.4, DRAWING: 1.0},
 }
 _STIFFNESS = np.diag([30.0, 30.0, 2.0])  # of the two shares and the bias: a few dozen faces move them little
 _GRADE_STIFFNESS = np.diag([10.0, 5.0])

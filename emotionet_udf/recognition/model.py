@@ -186,8 +186,9 @@ def _trial(network: Network | None) -> Opinion | None:
     """Return the opinion of a blank crop. Arrays that do not fit together fail here, not in the middle of a job."""
     if network is None:
         return None
-    opinion = network([np.zeros((CROP_SIZE, CROP_SIZE), np.uint8)])
-    if not np.isfinite([opinion.log_odds, opinion.grades]).all() or network.seen.ndim != 1:
+    blank = np.zeros((CROP_SIZE, CROP_SIZE), np.uint8)
+    opinion, second = network([blank]), network.second_look(blank) if network.second_look else 0
+    if not np.isfinite([*opinion.log_odds[0], *opinion.grades[0], second]).all() or network.seen.ndim != 1:
         raise ValueError("weights that are not numbers")
     return opinion
 

@@ -7,13 +7,15 @@ import numpy as np
 
 from emotionet_schemas.facs import au_column
 from emotionet_udf.faces.face import Crop
+from emotionet_udf.imaging.picture import Pixels
 from emotionet_udf.recognition.correction import shifts
-from emotionet_udf.recognition.discriminant import Reals, sigmoid
+from emotionet_udf.recognition.discriminant import Reals
 from emotionet_udf.recognition.model import Model
 from emotionet_udf.recognition.recogniser import Evidence
 from emotionet_udf.recognition.visibility import out_of_sight
 
-_MASK_ALLOWANCE = 4  # log odds: a plain mask is as flat as a drawing
+_DOUBTFUL = -3, 5  # the screen's log odds between which a second look is worth its cost
+_COUNTED_TWICE = -4  # both know how rare drawings are, so the sum of their log odds holds this prior twice
 
 
 @dataclass(frozen=True)
@@ -42,12 +44,11 @@ def score(model: Model, crops: Sequence[Crop]) -> Scores:
     places = model.recogniser.place(features[model.recogniser.space])
     added = (own.weigh(features[own.space], opinion) for own in model.added)
     evidence, count = _joined(model, [model.recogniser.weigh_places(places, opinion), *added]), len(model.aus)
-    drawing = model.screen.weigh(features[model.screen.space], opinion).log_odds
+    drawing = _looked_again(model, greys, model.screen.weigh(features[model.screen.space], opinion).log_odds)
     hidden = np.zeros((len(crops), 0))
     if model.cover:
         covered = model.cover.weigh(features[model.cover.space], opinion).log_odds
         hidden = np.maximum(covered, out_of_sight(crops))
-        drawing = drawing - _MASK_ALLOWANCE * sigmoid(covered[:, [model.parts.index("mouth")]])
     log_odds, thresholds, grades, _, likelihoods = (values[:, :count] for values in evidence)
     moved, regraded = shifts(model.corrections, places, model.outputs)
     of_aus, of_looks, of_parts, of_drawing = np.hsplit(moved, [count, len(model.labels), -1])
@@ -63,6 +64,17 @@ def densities(model: Model, crops: Sequence[Crop]) -> dict[str, Reals]:
     alone = [replace(own, blends={}).weigh(features) for own in (model.recogniser, *model.added)]
     values = _joined(model, alone).densities
     return {f"{au_column(au)}_density": values[:, at] for at, au in enumerate(model.aus)}
+
+
+def _looked_again(model: Model, greys: Sequence[Pixels], drawing: Reals) -> Reals:
+    """Return the screen's (faces, 1) log odds, with those of the network's second look where they leave a doubt."""
+    if not (model.screen.blends and model.network and (look := model.network.second_look)):
+        return drawing
+    low, high = _DOUBTFUL
+    more = [
+        [look(grey) - _COUNTED_TWICE if low < odds < high else 0] for grey, (odds,) in zip(greys, drawing, strict=True)
+    ]
+    return np.asarray(drawing + more)
 
 
 def _joined(model: Model, parts: Sequence[Evidence]) -> Evidence:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import resnet
+from drawn import second_look
 from lessons import Lessons
 
 from emotionet_jobs.training.dataset import digest_of, labelled_face
@@ -17,8 +18,9 @@ from emotionet_jobs.training.label_files import read_table
 from emotionet_jobs.training.labels import TEST
 from emotionet_jobs.training.trainer import label_levels
 from emotionet_udf.features.network import Network, view
+from emotionet_udf.learning.fitting import LEAST_TO_SCREEN
 from emotionet_udf.photos import examine
-from emotionet_udf.recognition.model import save_network
+from emotionet_udf.recognition.model import DRAWING, save_network
 
 _CALIBRATION_FACES = 256
 
@@ -41,8 +43,13 @@ def main() -> None:
             digests.append(digest_of(data))
     print(f"{len(crops):,} faces in {len(samples):,} images", flush=True)
     greys, meshes = np.stack([c.grey() for c in crops.values()]), np.stack([c.landmarks for c in crops.values()])
-    net = resnet.fine_tune(Lessons(greys, meshes, labels, levels[list(crops)]), arguments.epochs)
-    arrays = resnet.quantised(net, [view(grey) for grey in greys[:: 1 + len(greys) // _CALIBRATION_FACES]])
+    levels = levels[list(crops)]
+    net = resnet.fine_tune(Lessons(greys, meshes, labels, levels), arguments.epochs)
+    few = [view(grey) for grey in greys[:: 1 + len(greys) // _CALIBRATION_FACES]]
+    arrays = resnet.quantised(net, resnet.tensor(few)) | resnet.head(net)
+    drawn = levels[:, labels.index(DRAWING)]
+    if min((drawn > 0).sum(), (drawn == 0).sum()) >= LEAST_TO_SCREEN:
+        arrays |= second_look(greys[drawn >= 0], drawn[drawn >= 0] > 0)
     seen = np.unique(np.frombuffer(b"".join(digests), "<u8"))
     save_network(Network(arrays | {"labels": np.array(labels), "seen": seen}), arguments.out)
 

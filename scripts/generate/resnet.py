@@ -11,7 +11,8 @@ from torch import nn
 from torch.nn import functional as F
 
 from emotionet_schemas.facs import BASIC_EMOTIONS
-from emotionet_udf.features.network import BLOCKS, INPUT_STEP, SIDE
+from emotionet_udf.features.network import INPUT_STEP, SIDE
+from emotionet_udf.features.resnet18 import BLOCKS
 
 START = "timm/resnet18.a1_in1k"
 BATCH = 64
@@ -58,8 +59,8 @@ class ResNet(nn.Module):
         return self.head(F.dropout(x, 0.2, self.training)).float().unflatten(1, (3, -1)).unbind(1)
 
 
-def tensor(views):
-    return (torch.from_numpy(np.stack(views))[..., None] * INPUT_STEP).permute(0, 3, 1, 2)
+def tensor(views, step=INPUT_STEP):
+    return (torch.from_numpy(np.stack(views))[..., None] * step).permute(0, 3, 1, 2)
 
 
 def loss(outputs, levels, labels):
@@ -139,8 +140,8 @@ def fine_tune(lessons, epochs, rate=0.012, seed=0):
 
 
 @torch.no_grad()
-def quantised(net, views):
-    """Return the arrays of a `Network`, less its labels and hashes. Each layer's range is measured on some inputs."""
+def quantised(net, inputs):
+    """Return the arrays of a `ResNet18` with its neck. Each layer's range is measured on a tensor of inputs."""
     arrays = {}
 
     def measured(name, values):
@@ -158,12 +159,18 @@ def quantised(net, views):
         arrays.update({f"{name}/scales": scales, f"{name}/bias": fused.bias.numpy()})
         return measured(name, fused(x).relu() if relu else fused(x))
 
-    x = F.max_pool2d(convolved("stem", net.conv1, net.bn1, tensor(views), relu=True), 3, 2, 1)
+    x = F.max_pool2d(convolved("stem", net.conv1, net.bn1, inputs, relu=True), 3, 2, 1)
     for name, halves in BLOCKS.items():
         block = net.get_submodule(name)
         inner = convolved(f"{name}.conv1", block.conv1, block.bn1, x, relu=True)
         shortcut = convolved(f"{name}.downsample", *block.downsample, x, relu=False) if halves else x
         x = measured(name, (convolved(f"{name}.conv2", block.conv2, block.bn2, inner, relu=False) + shortcut).relu())
     convolved("neck", *net.neck, x, relu=True)
+    return arrays
+
+
+@torch.no_grad()
+def head(net):
+    """Return the arrays that give the log odds and the grades."""
     kept = 2 * net.head.out_features // 3
-    return arrays | {"head/weights": net.head.weight[:kept].T.half().numpy(), "head/bias": net.head.bias[:kept].numpy()}
+    return {"head/weights": net.head.weight[:kept].T.half().numpy(), "head/bias": net.head.bias[:kept].numpy()}

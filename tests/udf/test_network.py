@@ -4,7 +4,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from emotionet_schemas.errors import UserError
 from emotionet_udf.faces.face import Crop
-from emotionet_udf.features.network import BLOCKS, INPUT_STEP, Network, view
+from emotionet_udf.features.network import INPUT_STEP, Network, view
+from emotionet_udf.features.resnet18 import BLOCKS
 from emotionet_udf.recognition.model import SHIPPED, Model, load_network, save_network
 from support.launch import FROZEN
 
@@ -66,6 +67,9 @@ def test_a_network_is_read_from_its_own_file_or_a_models(network, tmp_path):
         {"layer3.1/range": np.zeros(2)},
         {"head/weights": np.zeros((5, 66))},
         {"labels": np.array(["au12"])},
+        {"second/stem/weights": np.zeros((64, 9, 9, 1), np.int8)},
+        {"second/head/weights": np.zeros(5)},
+        {"second/head/bias": np.nan},
     ],
 )
 def test_weights_that_do_not_fit_are_refused(network, changes, tmp_path):

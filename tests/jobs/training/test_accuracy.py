@@ -57,3 +57,9 @@ def test_on_a_third_of_the_test_split(shared):
     assert figures["faces with nothing hidden that lose a part"] < 0.05
     assert min(row["recall"] for row in card["hidden"] if row["part"] in ("eyes", "mouth")) > 0.85
     assert [row["called_drawing"] <= 2 for row in card["drawings"] if row["label"] == "photo"] == [True]
+
+
+def test_drawings_of_the_test_split_are_caught(shared):
+    asked = [one for one in read_table(shared / "faces/labels.csv") if one.split == TEST and one.photo is False]
+    faces = [face for one in asked if (face := labelled_face(examine(Path(one.path).read_bytes())))]
+    assert np.mean(annotate(MODEL, [face.crop for face in faces])["drawing"].to_pylist()) >= 0.62
