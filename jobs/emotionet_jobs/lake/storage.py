@@ -15,6 +15,7 @@ from typing import Any, BinaryIO
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
+import pyarrow as pa
 from pyarrow import fs
 
 from emotionet_schemas.errors import UserError
@@ -134,6 +135,9 @@ class Disk(Storage):
 
     def duckdb_path(self, name: str) -> str:
         return glob.escape(self.path(name))
+
+    def open(self, name: str) -> Any:
+        return pa.OSFile(self.path(name))  # which, unlike the file system's own, has a descriptor
 
     def names(self, folder: str) -> list[str]:
         try:

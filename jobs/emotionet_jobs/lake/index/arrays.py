@@ -5,18 +5,22 @@ its CRC-32.
 """
 
 import json
+import os
 import struct
+import sys
 import zlib
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, BinaryIO
 
 import numpy as np
+import pyarrow as pa
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
 from numpy.typing import NDArray
 
 from emotionet_udf.copies.candidates import Numbers, spread_out
 
+_FEW_PAGES = 5000  # more lie so close that the system reads ahead by itself
 _PAGE, _CHECK = 1024, 8
 _END = struct.Struct("<II")
 # The checksum is a weighted sum of the page's words and its number, which NumPy takes for many pages at once.
@@ -122,6 +126,9 @@ class ArrayReader:
     def _read(self, name: str, numbers: Numbers, into: NDArray[Any]) -> None:
         """Fill the first rows of (pages, items a page) items."""
         payloads, numbers = into.view(np.uint8), self._contents[name][1] + numbers
+        if sys.platform == "linux" and isinstance(self._file, pa.OSFile) and len(numbers) <= _FEW_PAGES:
+            for number in numbers.tolist():  # the disk then fetches them all at once
+                os.posix_fadvise(self._file.fileno(), _PAGE * number, _PAGE, os.POSIX_FADV_WILLNEED)
         for done in range(0, len(numbers), len(self._buffer)):
             some = numbers[done : done + len(self._buffer)]
             starts = np.flatnonzero(np.diff(some, prepend=-2) > 1)

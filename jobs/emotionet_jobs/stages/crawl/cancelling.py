@@ -11,6 +11,7 @@ from emotionet_jobs.lake.commits import Lake
 from emotionet_jobs.lake.crawls import backlog
 from emotionet_jobs.lake.index import lookups
 from emotionet_jobs.lake.upkeep.rewriting import drop
+from emotionet_jobs.stages import pipeline
 from emotionet_jobs.stages.crawl.web import alone_on_the_web
 from emotionet_schemas.errors import UserError
 from emotionet_schemas.statuses import IS_FLAGGED
@@ -38,7 +39,7 @@ def cancel(lake: Lake, crawl_id: str) -> int:
         )
         return pc.and_(own, duckdb_views.select(lake, _MARKS, [], given=numbered(rows), downloads=tried)[0])
 
-    with runs.writing(lake) as lake, alone_on_the_web(lake), runs.alone(lake):
+    with pipeline.opened(lake) as stages, alone_on_the_web(lake := stages.lake), runs.alone(lake):
         queued: Counter[str] = Counter()
         for kind in (backlog.FILES, backlog.WEB):
             with backlog.current(lake, kind) as unsettled:
