@@ -23,6 +23,7 @@ def pointed_at(endpoint):
     settings = {f"AWS_{name}": value for name, value in settings.items()}
     with mock.patch.dict(os.environ, settings), mock.patch.dict(ENVIRONMENT, settings):
         storage._s3_client.cache_clear()
+        storage.storage_at.cache_clear()
         yield boto3.Session().client("s3")
 
 

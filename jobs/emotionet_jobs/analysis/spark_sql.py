@@ -1,5 +1,6 @@
 """Answers Spark SQL over a lake, as a stream of Arrow batches."""
 
+import inspect
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -38,7 +39,7 @@ def print_answer(spark: SparkSession, lake: Lake, statement: str, style: str) ->
         for key, value in (_SMALL_SHUFFLES if _ends_in_a_shuffle(frame) else _SMALL_SHUFFLES | _SMALL_SCANS).items():
             if spark.conf.get(key, None) is None:
                 spark.conf.set(key, value)
-        schema = to_arrow_schema(frame.schema)
+        schema = _arrow_schema(frame)
         formats.print_rows(schema, _batches(frame, schema), style)
     except UnicodeDecodeError:
         raise UserError("the answer holds a string that is not UTF-8: select it as binary, or with hex()") from None
@@ -53,6 +54,12 @@ def print_answer(spark: SparkSession, lake: Lake, statement: str, style: str) ->
         if "table or view" in cause:
             cause = f"{cause.split('. ')[0]}. Start with `expressions` or `outcomes`; SHOW VIEWS lists all."
         raise UserError(f"bad SQL: {formats.printable(cause)}") from None
+
+
+def _arrow_schema(frame: DataFrame) -> pa.Schema:
+    # Spark's later releases must be told the zone of timestamps, and the earlier ones cannot be.
+    zone: dict[str, Any] = {"timezone": "UTC"} if "timezone" in inspect.signature(to_arrow_schema).parameters else {}
+    return to_arrow_schema(frame.schema, **zone)
 
 
 def _sql_state(spark: SparkSession, error_class: str) -> str:

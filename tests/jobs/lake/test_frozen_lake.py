@@ -23,7 +23,7 @@ def frozen(tmp_path):
 
 def test_a_migration_changes_no_row_whenever_it_is_killed(study):
     before = views(Lake.open(FROZEN / "lake"))
-    for write in range(1, 99, 3):
+    for write in [*range(1, 40, 3), *range(40, 999, 25)]:
         shutil.rmtree(study.lake, ignore_errors=True)
         lake = Lake.open(shutil.copytree(FROZEN / "lake", study.lake))
         killed = study.begin("dedup", kill_at=write).finish().killed

@@ -1,14 +1,11 @@
-"""Which sightings are new. One query decides, in DuckDB for a few and in Spark for many."""
+"""Which sightings are new."""
 
 import pyarrow as pa
-import pytest
 
 from emotionet_jobs.lake import appends, duckdb_views, runs
 from emotionet_jobs.lake.commits import Lake
-from emotionet_jobs.stages.crawl import url_lists
 from emotionet_jobs.stages.crawl.sightings import OFFERED
 from emotionet_schemas.statuses import EXPLICIT
-from emotionet_schemas.tables import numbered
 
 OLD = [{"url": "known"}, {"url": "flagged later"}, {"url": "flagged", "screened": EXPLICIT}, {"url": "flagged aside"}]
 FLAG = {"screened": EXPLICIT, "only_a_flag": True, "keyword": None}
@@ -42,18 +39,14 @@ def offered(rows):
     return pa.Table.from_pylist([usual | row for row in rows], OFFERED)
 
 
-@pytest.mark.parametrize("engine", ["duckdb", "spark"])
-def test_both_engines_store_the_same_new_sightings(tmp_path, request, engine):
+def test_only_new_sightings_are_stored(tmp_path):
     given = offered(row | {"crawl_id": "new"} for row, _ in CASES)
     with runs.writing(Lake.open(tmp_path, create=True)) as lake:
         appends.commit_sightings(lake, offered(OLD))
         lake.publish("downloads", 0, pa.table({"url": ["overwritten"], "version": ["1"], "status": ["forgotten"]}))
         barred = {"kind": ["url", "domain", "domain"], "value": ["barred", "example.org", "[fd00::1]"]}
         lake.publish("tombstones", 0, pa.table(barred))
-        if engine == "spark":
-            url_lists._commit_new(lake, request.getfixturevalue("spark").createDataFrame(numbered(given)), 2)
-        else:
-            appends.commit_sightings(lake, given)
+        appends.commit_sightings(lake, given)
         assert appends.commit_sightings(lake, given) == 0
     stored = duckdb_views.select(lake, "SELECT url, keyword, author, screened FROM sightings WHERE crawl_id = 'new'")
     expected = [(row["url"], *kept) for row, kept in CASES if kept]

@@ -6,10 +6,8 @@ import uuid
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import boto3
 import pytest
 import requests
-from moto.server import ThreadedMotoServer
 
 from emotionet_jobs.lake import locks, runs, storage
 from emotionet_jobs.lake.commits import Lake
@@ -20,6 +18,7 @@ from emotionet_schemas.statuses import Verdict
 from support.answers import ask
 from support.coded_lake import SMILE, STERN, faces
 from support.launch import FROZEN
+from support.mock_s3 import mock_s3
 from support.one_process import Command, emotionet
 from support.served import served
 from support.traces import IDS, pieces
@@ -28,15 +27,8 @@ from support.videos import swaying, write_video
 
 @pytest.fixture(scope="module")
 def s3():
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    settings = {"ACCESS_KEY_ID": "test", "SECRET_ACCESS_KEY": "test", "DEFAULT_REGION": "us-east-1"}
-    settings |= {"ENDPOINT_URL": f"http://127.0.0.1:{server.get_host_and_port()[1]}", "EC2_METADATA_DISABLED": "true"}
-    with pytest.MonkeyPatch.context() as patch:
-        for name, value in settings.items():
-            patch.setenv(f"AWS_{name}", value)
-        yield boto3.client("s3")
-    server.stop()
+    with mock_s3() as client:
+        yield client
 
 
 @pytest.fixture

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pyarrow as pa
 import pytest
-from pyspark.sql.pandas.types import to_arrow_schema
 
 from emotionet_jobs.analysis import spark_sql
 from emotionet_jobs.lake import duckdb_views, runs
@@ -120,7 +119,7 @@ def test_spark_gives_the_same_rows_from_stale_tallies(spark, tangle):
         register_views(session, lake, query)
         wanted, frame = duckdb_views.select(lake, query).to_pylist(), session.sql(query)
         assert (
-            pa.Table.from_batches(spark_sql._batches(frame, to_arrow_schema(frame.schema))).to_pylist() == wanted != []
+            pa.Table.from_batches(spark_sql._batches(frame, spark_sql._arrow_schema(frame))).to_pylist() == wanted != []
         )
 
 

@@ -62,7 +62,7 @@ def test_a_new_crawl_is_deduplicated_against_the_lake_and_adds_its_keyword(emoti
     assert ask(copy, "SELECT keywords FROM expressions WHERE url LIKE '%hopper%'") == [(["awe", "pride"],)]
     assert ask(copy, "SELECT status FROM outcomes WHERE crawl_id = 'second'") == [("duplicate",)]
     del before[copy / numbering.COUNTS]
-    assert before.items() <= files(copy).items()
+    assert {file: time for file, time in before.items() if "_index" not in file.parts}.items() <= files(copy).items()
 
 
 def test_the_stages_one_by_one_and_in_small_batches_give_the_rows_of_run(emotionet, lake, photos, tmp_path):

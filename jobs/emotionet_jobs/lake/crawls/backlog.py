@@ -117,9 +117,7 @@ def files(lake: Lake) -> Iterator[pa.Table]:
                 break  # another run has refreshed it
             yield rows
         else:
-            break
-    if parts:
-        catch_up(lake, FILES)
+            return
 
 
 def catch_up(lake: Lake, kind: str) -> None:

@@ -46,6 +46,7 @@ def read_pending(spark: SparkSession, lake: Lake, batch_size: Callable[[], int])
             news = rows.filter(pc.fill_null(pc.not_equal(rows["detail"], files["last_detail"]), True))
             committed = appends.commit_downloads(lake, pa.concat_tables([news, conformed(barred, DOWNLOADS)]))
         yield committed
+    backlog.catch_up(lake, backlog.FILES)
 
 
 def _unread(lake: Lake) -> Iterator[pa.RecordBatch]:
