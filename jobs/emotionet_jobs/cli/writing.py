@@ -37,7 +37,10 @@ CrawlName = Annotated[
     str | None, typer.Option("--crawl", metavar="NAME", help="A name for this crawl. By default, from what is crawled.")
 ]
 BatchSize = Annotated[
-    int | None, typer.Option(min=1, max=100_000, metavar="N", help="Images in one commit. 2,500 a core by default.")
+    int | None,
+    typer.Option(
+        min=1, max=100_000, metavar="N", help="Images in one commit. By default 2,500 a core, or more in a large lake."
+    ),
 ]
 LakeModel = Annotated[
     str | None,

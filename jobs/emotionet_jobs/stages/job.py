@@ -25,6 +25,7 @@ IMAGES_A_CORE = 2500  # a batch, which is what a crash can cost, then takes well
 MOST_IMAGES_A_BATCH = 100_000  # the driver holds a thin row for each
 _ANNOTATING_IS_QUICKER, _BATCHES_A_JOB = 5, 200
 _WORTH_STARTING_SECONDS = 30
+_MOST_BATCHES_A_LAKE = 500  # a search for copies costs about the same for any large batch, and grows with the lake
 _MOST_UNINDEXED = 16
 _UNFORGOTTEN = "SELECT value FROM given EXCEPT SELECT value FROM tombstones ORDER BY value"
 
@@ -55,7 +56,9 @@ class Job:
 
     @property
     def batch_size(self) -> int:
-        return min(MOST_IMAGES_A_BATCH, IMAGES_A_CORE * self.spark.sparkContext.defaultParallelism)
+        indexed = sum(part.rows for part in segments.cover(self.lake, hash_tables.INDEX, self.lake.count("duplicates")))
+        usual = IMAGES_A_CORE * self.spark.sparkContext.defaultParallelism
+        return min(MOST_IMAGES_A_BATCH, max(usual, indexed // _MOST_BATCHES_A_LAKE))
 
     def annotator(self, model_id: str) -> Annotator:
         return self._annotators.setdefault(model_id, Annotator(self.spark, self.lake, model_id))
@@ -118,9 +121,10 @@ class Job:
     def _batches_to_annotate(self, first: int) -> range:
         """Small batches share a job."""
         images, last = 0, min(first + _BATCHES_A_JOB, self.lake.count("duplicates"))
+        most = min(MOST_IMAGES_A_BATCH, _ANNOTATING_IS_QUICKER * self.batch_size) if last - first > 1 else 0
         for number in range(first, last):
             images += self.lake.row_count(self.lake.file("images", number))
-            if number > first and images > min(MOST_IMAGES_A_BATCH, _ANNOTATING_IS_QUICKER * self.batch_size):
+            if number > first and images > most:
                 return range(first, number)
         return range(first, last)
 
