@@ -69,7 +69,7 @@ def test_a_kill_at_any_write_hides_the_face_at_once_and_the_next_command_finishe
     study.put(a_one="C", a_two="H", a_small="h")
     study.do("run", "a")
     whole = shutil.copytree(study.lake, study.root / "whole")
-    for write in range(7, 199, 5):
+    for write in [*range(7, 40, 4), *range(40, 999, 20)]:
         killed = study.begin("forget", "--url", "a/two.jpg", kill_at=write).finish().killed
         if ask(study.lake, "FROM forgotten_images"):
             assert ask(study.lake, "SELECT image_id FROM expressions") == [(IDS["C"],)]

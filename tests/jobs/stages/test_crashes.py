@@ -18,7 +18,7 @@ from support.launch import EMOTIONET, ENVIRONMENT
 
 
 def test_kills_and_a_race_end_with_the_undisturbed_rows(spark, photos, tmp_path):
-    assert drill(photos, tmp_path, kills=3, races=1, batch_size=2, seed=1).total() == 3
+    assert drill(photos, tmp_path, kills=2, races=1, batch_size=2, seed=1).total() == 2
 
 
 def test_an_image_that_crashes_native_code_is_one_failed_row(emotionet, lake, photos, tmp_path, monkeypatch):

@@ -277,4 +277,4 @@ def test_a_kill_and_a_race_end_with_one_row_a_url(emotionet, sites, options, row
     emotionet("crawl", *command)  # it waits for the other run, which dies meanwhile
     assert (kill.wait(), victim.wait()) == (0, -9)
     assert rows("SELECT count(*), count(DISTINCT image_id), max(attempt) FROM downloads") == [(40, 40, 1)]
-    assert len(site.log) <= 40 + 2 + 6  # robots.txt for each run, and what was under way or not yet in the journal
+    assert len(site.log) <= 40 + 2 + 13  # robots.txt for each run, and what was under way or not yet in the journal

@@ -67,7 +67,8 @@ def test_a_wrong_code_is_named_and_not_saved(tab, site, coded):
 
 
 def test_a_blind_coder_is_sent_nothing_of_the_models_answer(tab, site, coded):
-    sign_in(tab, f"{site}/?blind=1&face={SMILE}")
+    sign_in(tab, site)  # a face that opens meanwhile would take the keys
+    tab.open(f"{site}/?blind=1&face={SMILE}", 1366)
     tab.until(IDLE)
     assert "lip corner puller" not in tab.value("document.body.innerHTML") and tab.each("[name=facs]", "value") == [""]
     keys(tab, "Escape", "a")
