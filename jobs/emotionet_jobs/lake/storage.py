@@ -4,6 +4,7 @@ import fcntl
 import glob
 import os
 import shutil
+import sys
 import threading
 import time
 from abc import ABC, abstractmethod
@@ -15,7 +16,6 @@ from typing import Any, BinaryIO
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
-import pyarrow as pa
 from pyarrow import fs
 
 from emotionet_schemas.errors import UserError
@@ -55,6 +55,9 @@ class Storage(ABC):
 
     def open(self, name: str) -> Any:
         return self.filesystem.open_input_file(self.path(name))
+
+    def prefetch(self, name: str, offsets: list[int], length: int) -> None:  # noqa: B027 (only a disk can)
+        """Say that these parts of a file are about to be read, so that they are fetched all at once."""
 
     def read(self, name: str) -> bytes:
         with self.open(name) as file:
@@ -136,8 +139,11 @@ class Disk(Storage):
     def duckdb_path(self, name: str) -> str:
         return glob.escape(self.path(name))
 
-    def open(self, name: str) -> Any:
-        return pa.OSFile(self.path(name))  # which, unlike the file system's own, has a descriptor
+    def prefetch(self, name: str, offsets: list[int], length: int) -> None:
+        if sys.platform == "linux":
+            with Path(self.path(name)).open("rb") as file:
+                for offset in offsets:
+                    os.posix_fadvise(file.fileno(), offset, length, os.POSIX_FADV_WILLNEED)
 
     def names(self, folder: str) -> list[str]:
         try:

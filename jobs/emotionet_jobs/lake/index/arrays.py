@@ -5,16 +5,13 @@ its CRC-32.
 """
 
 import json
-import os
 import struct
-import sys
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, BinaryIO
 
 import numpy as np
-import pyarrow as pa
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
 from numpy.typing import NDArray
 
@@ -77,8 +74,8 @@ class ArrayWriter:
 class ArrayReader:
     """Reads from a storage's open file. Every method raises `Corrupt`."""
 
-    def __init__(self, file: Any, is_local: bool) -> None:
-        self._file, self._is_local = file, is_local
+    def __init__(self, file: Any, is_local: bool, prefetch: Callable[[list[int], int], None] | None = None) -> None:
+        self._file, self._is_local, self._prefetch = file, is_local, prefetch
         # Reused, since fresh memory costs more than reading. A disk's fits the cache.
         self._buffer = np.empty((_LOCAL_PAGES if is_local else _PAGES_AT_ONCE, _PAGE), np.uint8)
         self._held: dict[str, tuple[NDArray[Any], Numbers]] = {}  # the pages read, and each page's row or -1
@@ -126,9 +123,8 @@ class ArrayReader:
     def _read(self, name: str, numbers: Numbers, into: NDArray[Any]) -> None:
         """Fill the first rows of (pages, items a page) items."""
         payloads, numbers = into.view(np.uint8), self._contents[name][1] + numbers
-        if sys.platform == "linux" and isinstance(self._file, pa.OSFile) and len(numbers) <= _FEW_PAGES:
-            for number in numbers.tolist():  # the disk then fetches them all at once
-                os.posix_fadvise(self._file.fileno(), _PAGE * number, _PAGE, os.POSIX_FADV_WILLNEED)
+        if self._prefetch and len(numbers) <= _FEW_PAGES:
+            self._prefetch((_PAGE * numbers).tolist(), _PAGE)
         for done in range(0, len(numbers), len(self._buffer)):
             some = numbers[done : done + len(self._buffer)]
             starts = np.flatnonzero(np.diff(some, prepend=-2) > 1)

@@ -14,7 +14,7 @@ import itertools
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, BinaryIO, TypeVar
 
 import numpy as np
@@ -151,7 +151,8 @@ def ask(lake: Lake, segment: Segment, stop: int, question: Callable[[HashTables,
     if segment.name:
         try:
             with lake.storage.open(segment.name) as file:
-                return [question(_Stored(ArrayReader(file, lake.storage.is_local)), segment.numbers.start)]
+                reader = ArrayReader(file, lake.storage.is_local, partial(lake.storage.prefetch, segment.name))
+                return [question(_Stored(reader), segment.numbers.start)]
         except (OSError, Corrupt):
             segments.discard(lake, segment)
     numbers = itertools.takewhile(lambda number: number < stop, segment.numbers)
