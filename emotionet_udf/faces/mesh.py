@@ -62,12 +62,8 @@ class Fit:
 def bounds(points: NDArray[np.complex64]) -> tuple[float, float, float, float]:
     """Return the left, top, right and bottom of some points."""
     x, y = points.real, points.imag
-    return (
-        x.item(x.argmin()),
-        y.item(y.argmin()),
-        x.item(x.argmax()),
-        y.item(y.argmax()),
-    )  # far quicker than min and max
+    # Far quicker than min and max.
+    return x.item(x.argmin()), y.item(y.argmin()), x.item(x.argmax()), y.item(y.argmax())
 
 
 def pose(landmarks: Floats, angle: float = 0.0) -> tuple[float, float, float]:

@@ -11,9 +11,8 @@ from numpy.typing import NDArray
 from emotionet_udf.features.graph import Graph, runs
 from emotionet_udf.imaging.stderr import stderr_to
 
-BLOCKS = {
-    f"layer{stage}.{number}": stage > 1 and not number for stage in (1, 2, 3) for number in (0, 1)
-}  # if it halves
+# Each block, and whether it halves the picture.
+BLOCKS = {f"layer{stage}.{number}": stage > 1 and not number for stage in (1, 2, 3) for number in (0, 1)}
 
 
 class ResNet18:

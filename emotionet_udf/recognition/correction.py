@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emotionet_udf.imaging.picture import Floats
-from emotionet_udf.recognition.discriminant import Reals, squared_distances
+from emotionet_udf.recognition.discriminant import Reals, rbf, squared_distances
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,6 @@ def shifts(corrections: Sequence[Correction], places: Reals, labels: Sequence[st
     """Return (2, faces, labels): what to add to the log odds, and to the grades."""
     total = np.zeros((2, len(places), len(labels)))
     for one in corrections:
-        kernel = np.exp(squared_distances(places, one.centres) / -one.variances)
+        kernel = rbf(squared_distances(places, one.centres), one.variances)
         total[:, :, [labels.index(label) for label in one.labels]] += kernel @ one.weights
     return total

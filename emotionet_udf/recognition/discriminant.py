@@ -19,7 +19,7 @@ def squared_distances(points: NDArray[np.floating], centres: NDArray[np.floating
     return np.asarray(np.square(a).sum(axis=1)[:, None] + np.square(b).sum(axis=1) - 2 * a @ b.T)
 
 
-def rbf(squares: Reals, variance: float) -> Reals:
+def rbf(squares: Reals, variance: float | NDArray[np.float32]) -> Reals:
     """Return the kernel of eq. 13."""
     return np.exp(squares / -variance)
 

@@ -77,7 +77,7 @@ def apply(
     """Run a generator that yields one row for each that it takes, and return the results in the rows' order."""
     if not rows.num_rows:
         return schema.empty_table()
-    count = _task_count(spark, rows.num_rows, per_task)
+    count = task_count(spark, rows.num_rows, per_task)
     hands = _in_pack_order(rows, count) if "pack" in rows.column_names else _dealt(rows.num_rows, count)
     work = partial(_mapped, function, schema)
     results = pa.concat_tables(each(spark, work, [rows.take(hand) for hand in hands], label, rows.num_rows))
@@ -96,7 +96,7 @@ def apply_udf(
             return frame
 
         declare: Any = pandas_udf  # its stubs lack the form that returns a struct
-        numbers = spark.range(rows.num_rows, numPartitions=_task_count(spark, rows.num_rows, per_task))
+        numbers = spark.range(rows.num_rows, numPartitions=task_count(spark, rows.num_rows, per_task))
         pointers = declare(look_up, from_arrow_schema(rows.schema))(numbers["id"])
         return _restored(collect(numbers.select(udf(pointers).alias("row")).select("row.*"), label, len(rows)), order)
 
@@ -136,7 +136,7 @@ def _broadcast(spark: SparkSession, value: Any) -> Iterator[Broadcast[Any]]:
     broadcast.destroy()
 
 
-def _task_count(spark: SparkSession, rows: int, per_task: int) -> int:
+def task_count(spark: SparkSession, rows: int, per_task: int) -> int:
     """Return a number of tasks with at most `per_task` rows each, which fills whole rounds of the cores."""
     cores = spark.sparkContext.defaultParallelism
     return min(rows, cores * math.ceil(rows / per_task / cores))

@@ -29,10 +29,10 @@ _UNLESS_BARRED = ", ".join(
     f"n.{name}" if name in ("url", "version", "source", "crawl_id") else f"if(b.url IS NULL, n.{name}, NULL) AS {name}"
     for name in SIGHTINGS.names
 )
-# The sightings in `given` that the lake lacks. The first of several copies
-# counts, except that a flag is never lost to a copy without one. A row that is `only_a_flag` counts for a URL that
-# has another sighting. What a tombstone bars is kept bare, so that `outcomes` can name it.
-NEW_SIGHTINGS = f"""
+# The sightings in `given` that the lake lacks. The first of several copies counts, except that a flag is never lost to
+# a copy without one. A row that is `only_a_flag` counts for a URL that has another sighting. What a tombstone bars is
+# kept bare, so that `outcomes` can name it.
+_NEW_SIGHTINGS = f"""
     WITH known AS (
         SELECT {_KEY}, if({IS_FLAGGED}, 1, 0) AS flagged FROM sightings WHERE url IN (SELECT url FROM given)
     ),
@@ -53,8 +53,8 @@ NEW_SIGHTINGS = f"""
         ON f.url = n.url AND f.version = n.version
     WHERE nth = 1
 """
-# What `NEW_SIGHTINGS` reads of the lake.
-NEW_SIGHTINGS_READS = {
+# What `_NEW_SIGHTINGS` reads of the lake.
+_NEW_SIGHTINGS_READS = {
     "sightings": [*SIGHTING_KEY, "screened"],
     "downloads": ["url", "version", "status"],
     "tombstones": ["kind", "value"],
@@ -105,11 +105,11 @@ def new_sightings(lake: Lake, rows: pa.Table, stop: int | None = None) -> pa.Tab
     marks = rows["only_a_flag"] if "only_a_flag" in rows.column_names else pa.repeat(False, rows.num_rows)
     given = numbered(conformed(rows, SIGHTINGS).append_column("only_a_flag", marks))
     known = {
-        table: lookups.rows(lake, table, "url", given["url"], NEW_SIGHTINGS_READS[table], end)
+        table: lookups.rows(lake, table, "url", given["url"], _NEW_SIGHTINGS_READS[table], end)
         for table, end in {"sightings": stop, "downloads": None}.items()
     }
     known["tombstones"] = tombstones_of(lake, given)
-    return duckdb_views.select(lake, f"{NEW_SIGHTINGS} ORDER BY position", [], given=given, **known)
+    return duckdb_views.select(lake, f"{_NEW_SIGHTINGS} ORDER BY position", [], given=given, **known)
 
 
 def commit_searches(lake: Lake, rows: pa.Table) -> int:

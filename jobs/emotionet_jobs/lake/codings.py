@@ -49,7 +49,7 @@ def record(lake: Lake, rows: Iterable[dict[str, object]]) -> None:
     """
 
     def fresh() -> pa.Table:
-        numbered = query.format(sequence=len(lake.numbers("video_codings")))
+        numbered = query.format(sequence=lake.count("video_codings"))
         return duckdb_views.select(lake, numbered, ["video_codings"], given=given)
 
     lake.append("video_codings", fresh)

@@ -34,9 +34,8 @@ TALLY_NOTE = f"{TALLY_FILES}/note.json"
 REPAIR_HINT = "`emotionet check --repair` mends what it can."
 _BY_NAME = ("annotations", *PER_CODING)  # their files are numbered for each model, or coding
 _COMMIT = re.compile(r"(?:(.+)-)?(\d{8})\.parquet")
-_DERIVED = re.compile(
-    r".*-(\d{8})-(\d{8})(?:\D.*)?"
-)  # a file of `INDEX`, and the range of commits that it is made from
+# A file of `INDEX`, and the range of commits that it is made from.
+_DERIVED = re.compile(r".*-(\d{8})-(\d{8})(?:\D.*)?")
 _REREADS = 5  # on S3 a file is read in pieces, and a save may replace the last file of reviews between two of them
 _AU_COLUMN = re.compile(r"au(\d+)")
 # In the marker, it says that every file has all of today's columns.

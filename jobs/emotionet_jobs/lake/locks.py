@@ -79,7 +79,7 @@ def release_all(lake: Lake, run: str) -> None:
 
 
 def _names(lake: Lake) -> list[str]:
-    return [name for entry in lake.storage.entries(LOCKS) if (name := entry.base_name).count(".") == 3]
+    return [name for name in lake.storage.names(LOCKS) if name.count(".") == 3]
 
 
 def _any_alive(lake: Lake, is_rival: Callable[[str], bool]) -> bool:

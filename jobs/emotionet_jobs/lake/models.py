@@ -80,7 +80,7 @@ def show(lake: Lake, model_id: str, aus: list[int]) -> None:
     """Let the views show a model."""
 
     def fresh() -> pa.Table:
-        row = {"model_id": model_id, "sequence": len(lake.numbers("models")), "finished_at": datetime.now(UTC)}
+        row = {"model_id": model_id, "sequence": lake.count("models"), "finished_at": datetime.now(UTC)}
         return pa.Table.from_pylist([] if shown(lake) == model_id else [row | {"aus": aus}], MODELS)
 
     lake.append("models", fresh)
@@ -120,7 +120,7 @@ def _lock(lake: Lake, shared: bool = False) -> AbstractContextManager[None]:
 def _record(lake: Lake, **choice: Any) -> None:
     def fresh() -> pa.Table:
         before = lake.latest("choices")
-        row = before | choice | {"sequence": len(lake.numbers("choices")), "chosen_at": datetime.now(UTC)}
+        row = before | choice | {"sequence": lake.count("choices"), "chosen_at": datetime.now(UTC)}
         return pa.Table.from_pylist([] if choice.items() <= before.items() else [row], CHOICES)
 
     lake.append("choices", fresh)

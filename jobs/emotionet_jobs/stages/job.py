@@ -14,6 +14,7 @@ from emotionet_jobs.cluster import session, tasks
 from emotionet_jobs.lake import batches, duckdb_views, models
 from emotionet_jobs.lake.batches import NO_ORIGINAL
 from emotionet_jobs.lake.commits import REPAIR_HINT, Item, Lake, Result
+from emotionet_jobs.lake.crawls import slices
 from emotionet_jobs.lake.index import hash_tables, segments
 from emotionet_jobs.lake.index.segments import Index
 from emotionet_jobs.stages import dedup, filter
@@ -120,13 +121,13 @@ class Job:
 
     def _batches_to_annotate(self, first: int) -> range:
         """Small batches share a job."""
-        images, last = 0, min(first + _BATCHES_A_JOB, self.lake.count("duplicates"))
-        most = min(MOST_IMAGES_A_BATCH, _ANNOTATING_IS_QUICKER * self.batch_size) if last - first > 1 else 0
-        for number in range(first, last):
-            images += self.lake.row_count(self.lake.file("images", number))
-            if number > first and images > most:
-                return range(first, number)
-        return range(first, last)
+        lake = self.lake
+        numbers = range(first, min(first + _BATCHES_A_JOB, lake.count("duplicates")))
+        if len(numbers) <= 1:
+            return numbers
+        sizes = ((number, lake.row_count(lake.file("images", number))) for number in numbers)
+        most = min(MOST_IMAGES_A_BATCH, _ANNOTATING_IS_QUICKER * self.batch_size)
+        return numbers[: len(next(slices.grouped(sizes, most)))]
 
     def check_damage(self) -> None:
         """Raise an error if some work was left undone because of damage."""

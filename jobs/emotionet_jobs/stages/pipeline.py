@@ -52,7 +52,6 @@ class Pipeline(Job):
 
     def index(self) -> None:
         """Bring what is derived up to date, so that the next run finds nothing to do."""
-        self.finish_chores()
         while self._step(partial(self.refresh, INDEXES)):
             pass
         self._step(partial(keeping.refresh, self.lake))

@@ -49,7 +49,7 @@ def finish(job: Job) -> None:
     query = "SELECT image_id FROM images SEMI JOIN given USING (detail)"
     unknown = duckdb_views.select(lake, query, ["images"], given=pa.table({"detail": [NO_ORIGINAL]}))["image_id"]
     first = min(int(note.removeprefix(chores.REBUILD)) for note in notes)
-    for number in range(first, len(lake.numbers("duplicates"))):
+    for number in range(first, lake.count("duplicates")):
         _dedup_again(job, number, set(unknown.to_pylist()))
         for model_id, numbers in lake.listing("annotations").items():
             if model_id and number in numbers:

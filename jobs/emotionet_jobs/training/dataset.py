@@ -143,7 +143,7 @@ def _find(spark: SparkSession, samples: Sequence[Sample], encode: Encoder, augme
 
     with progress.bar("describing faces", len(samples)) as update:
         while some := _next_round(pieces, cores):
-            count = min(len(some), cores * math.ceil(len(some) / _PIECES_A_TASK / cores))
+            count = tasks.task_count(spark, len(some), _PIECES_A_TASK)
             found = pa.concat_tables(tasks.each(spark, describe, [some[n::count] for n in range(count)], ""))
             found = found.sort_by([("sample", "ascending"), ("copy", "ascending")])
             for row in found.select(["sample", "problem"]).drop_null().to_pylist():

@@ -70,7 +70,7 @@ def refresh(lake: Lake, indexes: Sequence[Index], stop: int = sys.maxsize) -> bo
 
 def _stored(lake: Lake, index: Index) -> list[Segment]:
     folder, pattern = f"{INDEX}/{index.table}", re.compile(rf"{re.escape(index.name)}-(\d{{8}})-(\d{{8}})\.(\d+)")
-    matches = filter(None, (pattern.fullmatch(entry.base_name) for entry in lake.storage.entries(folder)))
+    matches = filter(None, map(pattern.fullmatch, sorted(lake.storage.names(folder))))
     return [Segment(range(int(match[1]), int(match[2])), f"{folder}/{match[0]}", int(match[3])) for match in matches]
 
 

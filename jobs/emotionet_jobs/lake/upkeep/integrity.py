@@ -75,7 +75,7 @@ def examine(lake: Lake) -> Findings:
         except Damaged as damage:
             found.faults[f"{damage.name} {damage.fault}"] = 0
     # Counted first, so that what a run commits meanwhile is left for the next check.
-    counts = {table: len(lake.numbers(table)) for table in ("duplicates", "images", "downloads")}
+    counts = {table: lake.count(table) for table in ("duplicates", "images", "downloads")}
     with duckdb_views.connect(lake, ["downloads", "images", "tombstones"]) as connection:
         unfiltered, forgotten = (
             {image for (image,) in connection.execute(query).fetchall()}
@@ -83,7 +83,7 @@ def examine(lake: Lake) -> Findings:
         )
     found.unswept = bool(codings.of_images(lake, forgotten))
     shown = models.shown(lake)
-    counts["annotations"] = len(lake.numbers("annotations", shown))
+    counts["annotations"] = lake.count("annotations", shown)
     check = partial(_examine_batch, lake, counts, shown, unfiltered, forgotten)
     with ThreadPoolExecutor(_THREADS) as pool, progress.bar("Verifying bytes", counts["downloads"]) as update:
         for done, batch in enumerate(pool.map(check, range(counts["downloads"])), 1):

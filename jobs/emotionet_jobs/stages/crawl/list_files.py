@@ -56,12 +56,8 @@ class Part:
             raise UserError(f"cannot read {name}: {getattr(error, 'strerror', None) or error}") from None
 
 
-def is_remote(path: Path) -> bool:
-    return isinstance(path, BucketPath)
-
-
 def name_of(path: Path) -> str:
-    return path.as_uri() if is_remote(path) else os.fsencode(path).decode(errors="replace")
+    return path.as_uri() if isinstance(path, BucketPath) else os.fsencode(path).decode(errors="replace")
 
 
 def state_of(path: Path) -> tuple[int, int]:

@@ -65,7 +65,7 @@ class StudyRows:
         given = pa.Table.from_pylist(rows, _GIVEN)
 
         def fresh() -> pa.Table:
-            query = _CHANGED.format(sequence=len(lake.numbers("study")))
+            query = _CHANGED.format(sequence=lake.count("study"))
             known = {"sightings": lookups.rows(lake, "sightings", "url", given["url"], ["url", "version"])}
             return duckdb_views.select(
                 lake, query, ["study"], given=given, tombstones=tombstones_of(lake, given), **known

@@ -20,7 +20,7 @@ from emotionet_jobs.lake.commits import Lake, parquet_bytes
 from emotionet_jobs.lake.crawls import slices
 from emotionet_jobs.lake.crawls.slices import Slice
 from emotionet_jobs.stages.crawl import searches, sightings
-from emotionet_jobs.stages.crawl.list_files import Part, is_remote, name_of, parts_of, state_of
+from emotionet_jobs.stages.crawl.list_files import Part, name_of, parts_of, state_of
 from emotionet_jobs.terminal import progress
 from emotionet_schemas.errors import UserError
 from emotionet_schemas.tables import FORMAT_VERSION
@@ -84,7 +84,7 @@ def read_lists(spark: SparkSession, lake: Lake, files: Sequence[Path], selection
         added = _commit_many(spark, lake, unread, selection) if unread else 0
         if not sightings.secret_files(lake):  # or else a rerun needs them
             step = {"status": "exhausted", "crawl_id": selection.crawl_id}
-            steps = [{"source": Part(f).source, "endpoint": _uri(f), "cursor": stamps[f]} | step for f in files]
+            steps = [{"source": Part(f).source, "endpoint": f.as_uri(), "cursor": stamps[f]} | step for f in files]
             appends.commit_searches(lake, searches.as_rows(steps))
     progress.say(f"The lists gave {added:,} new sightings")
 
@@ -97,10 +97,6 @@ def _say_columns(files: Sequence[Path]) -> None:
             choices.setdefault(batch.schema.metadata[b"columns"].decode(), file)
     for choice, file in choices.items():
         progress.say(f"{name_of(file)}: {choice}")
-
-
-def _uri(file: Path) -> str:
-    return name_of(file) if is_remote(file) else file.as_uri()
 
 
 def _stamp(file: Path, selection: Selection) -> str:
